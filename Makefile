@@ -5,7 +5,7 @@ CORPUS ?= ../shared/corpus
 BIN := $(VENV)/bin
 INSTALLED := .venv-bench
 
-.PHONY: demo test lint bench agreement clean
+.PHONY: demo test lint bench agreement fuzz clean
 
 demo: $(VENV)/.ready
 	@mkdir -p build
@@ -27,12 +27,21 @@ bench:
 	rm -rf build/lib
 	$(INSTALLED)/bin/pip install -q ".[jax]"
 	$(INSTALLED)/bin/pip install -q --force-reinstall --no-deps .
-	for name in $(or $(ONLY),main_job cost protos memory scheduling jax_hook verifier simplify interpreter diff folders); do \
+	for name in $(or $(ONLY),main_job cost protos memory scheduling jax_hook verifier simplify interpreter diff folders scaling); do \
 		echo "== $$name"; $(INSTALLED)/bin/python benchmarks/$$name.py $(CORPUS) || exit; \
 	done
 
 agreement: $(VENV)/.ready
 	$(BIN)/python benchmarks/agreement.py $(CORPUS)
+
+# Stops at the first traceback, hang or large allocation, and leaves that input in build/fuzz/.
+fuzz: $(VENV)/.ready
+	$(BIN)/pip install -q -e ".[fuzz]"
+	for reader in $(or $(ONLY),text proto); do \
+		$(BIN)/python fuzz/run.py $$reader build/fuzz/$$reader -artifact_prefix=build/fuzz/$$reader- \
+			-max_total_time=$(or $(FUZZ_SECONDS),1200) -timeout=60 -rss_limit_mb=2048 \
+			-max_len=16384 -print_final_stats=1 || exit; \
+	done
 
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

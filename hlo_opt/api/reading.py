@@ -21,11 +21,15 @@ def parse(text: str, verify: bool = True) -> Module:
 def load(path: str | os.PathLike[str], verify: bool = True) -> Module:
     """Read a file of HLO text, or an HloProto or HloModuleProto, binary or text."""
     name = os.fspath(path)
-    data = read_bytes(name)
+    return parse_bytes(name, read_bytes(name), verify)
+
+
+def parse_bytes(name: str, data: bytes, check_shapes: bool = True) -> Module:
+    """Read a module in whichever format it has."""
     format_ = format_of(data)
     if format_ == "hlo":
-        return parse_source(decode(name, data), verify)
-    return parse_proto(name, data, format_, verify)
+        return parse_source(decode(name, data), check_shapes)
+    return parse_proto(name, data, format_, check_shapes)
 
 
 def format_of(data: bytes) -> str:
