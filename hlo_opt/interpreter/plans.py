@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hlo_opt.ir.graph import Computation, Instruction
-from hlo_opt.ir.opcodes import ELEMENTWISE, with_trait
+from hlo_opt.ir.opcodes import ELEMENTWISE_OPCODES
 from hlo_opt.ir.traversal import post_order
 
 # Between scalars, these do nothing.
 RESHAPES = frozenset({"bitcast", "broadcast", "reshape", "transpose"})
 _STRUCTURE = frozenset({"call", "constant", "fusion", "get-tuple-element", "parameter", "tuple"})
-_VECTORIZED = with_trait(ELEMENTWISE) | RESHAPES | _STRUCTURE
+_VECTORIZED = ELEMENTWISE_OPCODES | RESHAPES | _STRUCTURE
 _SHARING = frozenset({"get-tuple-element", "opt-barrier", "parameter", "tuple"})
 
 

@@ -448,6 +448,10 @@ def with_trait(trait: str) -> frozenset[str]:
     return frozenset(name for name, row in OPCODES.items() if trait in row.traits)
 
 
+CONTROL_FLOW_OPCODES = with_trait(CONTROL_FLOW)
+ELEMENTWISE_OPCODES = with_trait(ELEMENTWISE)
+
+
 def callee_fields(opcode: str, operands: Sequence[Shape]) -> Sequence[Field]:
     """The keys under which XLA prints an instruction's callees."""
     fields = opcode_row(opcode).callee_fields

@@ -18,7 +18,7 @@ from hlo_opt.analysis.cost.figures import (
 )
 from hlo_opt.analysis.cost.xla_rules import XLA_RULES, by_opcode, computes, free, matmul, moves_data
 from hlo_opt.ir.graph import Instruction
-from hlo_opt.ir.opcodes import CONTROL_FLOW, with_trait
+from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.ir.shapes import Shape
 
 
@@ -87,7 +87,7 @@ def _dynamic_update_slice(write: Instruction, callees: Sequence[Cost]) -> Cost:
 
 TRUE_RULES: dict[str, Rule] = {
     **XLA_RULES,
-    **dict.fromkeys(with_trait(CONTROL_FLOW), free),  # their callees' instructions pay
+    **dict.fromkeys(CONTROL_FLOW_OPCODES, free),  # their callees' instructions pay
     **by_opcode(
         {
             "all-gather-done all-reduce-done collective-permute-done": free,  # the start pays

@@ -14,10 +14,9 @@ from hlo_opt.analysis.cost.terms import Term, bind, is_number
 from hlo_opt.analysis.cost.trip_counts import annotated_trips, infer_trips
 from hlo_opt.analysis.partitioning import Partitioning
 from hlo_opt.ir.graph import Computation, Instruction
-from hlo_opt.ir.opcodes import CONTROL_FLOW, with_trait
+from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.ir.traversal import post_order
 
-_CONTROL_FLOW = with_trait(CONTROL_FLOW)
 _MAX_FRAMES = 1000  # of one computation; later callers share a frame that knows nothing
 _MAX_FIGURE = 10**200  # leaves room to turn any figure into a float
 
@@ -97,7 +96,7 @@ class Frames:
         return self._frames.setdefault((computation, arguments), Frame(computation, arguments))
 
     def _expand(self, frame: Frame) -> list[Frame]:
-        sites = [site for site in frame.computation.call_sites if site.opcode in _CONTROL_FLOW]
+        sites = [i for i in frame.computation.call_sites if i.opcode in CONTROL_FLOW_OPCODES]
         frame.calls = [call for site in sites for call in self._calls(site, frame)]
         return [call.frame for call in frame.calls if not call.frame.is_settled]
 

@@ -7,11 +7,10 @@ from hlo_opt.analysis.cost.collectives import continues_elsewhere
 from hlo_opt.analysis.cost.custom_calls import is_marker
 from hlo_opt.analysis.cost.figures import Cost, add_up, leaf_bytes, leaf_elements
 from hlo_opt.ir.graph import Computation, Instruction
-from hlo_opt.ir.opcodes import ELEMENTWISE, with_trait
+from hlo_opt.ir.opcodes import ELEMENTWISE_OPCODES
 
-_ELEMENTWISE = with_trait(ELEMENTWISE)
 # An element of the result needs at most one element of each operand.
-_ONE_FOR_ONE = _ELEMENTWISE | {
+_ONE_FOR_ONE = ELEMENTWISE_OPCODES | {
     *("bitcast", "broadcast", "concatenate", "get-tuple-element", "pad", "reshape", "reverse"),
     *("transpose", "tuple"),
 }
@@ -51,7 +50,7 @@ def summarize_body(
         count, whole = _count(member, needs[member]), leaf_elements(member.shape)
         if member.opcode == "parameter" or (member.opcode == "constant" and whole > 1):
             read += leaf_bytes(member.shape) * count // max(whole, 1)
-        elif member.opcode in _ELEMENTWISE and count < whole:
+        elif member.opcode in ELEMENTWISE_OPCODES and count < whole:
             flops, transcendentals = cost.flops * count, cost.transcendentals * count
             cost = Cost(flops // whole, transcendentals=transcendentals // whole)
         parts.append(cost)

@@ -17,7 +17,7 @@ from hlo_opt.analysis.cost.figures import (
     usual_bytes,
 )
 from hlo_opt.ir.graph import Instruction
-from hlo_opt.ir.opcodes import ELEMENTWISE, TRANSCENDENTAL, with_trait
+from hlo_opt.ir.opcodes import ELEMENTWISE_OPCODES, TRANSCENDENTAL, with_trait
 from hlo_opt.ir.shapes import Shape
 
 
@@ -156,7 +156,7 @@ _ONE_FOR_EACH_ELEMENT = computes(lambda i: leaf_elements(i.shape))
 
 # A fusion's rule is in `xla_totals.py`.
 XLA_RULES: dict[str, Rule] = {
-    **dict.fromkeys(with_trait(ELEMENTWISE), _ONE_FOR_EACH_ELEMENT),
+    **dict.fromkeys(ELEMENTWISE_OPCODES, _ONE_FOR_EACH_ELEMENT),
     **dict.fromkeys(with_trait(TRANSCENDENTAL), transcendental),
     **by_opcode(
         {

@@ -1,0 +1,43 @@
+"""A new elementwise opcode is one row of the opcode table and one line of numpy."""
+
+import json
+import shutil
+
+import pytest
+from support import REPOSITORY, entry, hlo_opt_command
+
+MODULE = entry("""
+  a = f32[2] constant({3, 5})
+  b = f32[2] constant({4, 12})
+  c = hypot(a, b)
+  d = hypot(b, a)
+  ROOT e = add(c, d)""")
+
+
+def insert_before(path, anchor, line):
+    before, found, after = path.read_text().partition(anchor)
+    assert found
+    path.write_text(f"{before}{line}\n{found}{after}")
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a command in a copy of the package that has the two lines."""
+    for folder in "hlo_opt", "grammar":
+        shutil.copytree(REPOSITORY / folder, tmp_path / folder)
+    row = '_define("hypot", 2, traits=[ELEMENTWISE, COMMUTATIVE, TRANSCENDENTAL])'
+    insert_before(tmp_path / "hlo_opt/ir/opcodes.py", '_define("clamp ', row)
+    line = '    "hypot": np.hypot,'
+    insert_before(tmp_path / "hlo_opt/interpreter/elementwise.py", '    "imag":', line)
+    return lambda *arguments, **options: hlo_opt_command(*arguments, cwd=tmp_path, **options)
+
+
+def test_two_lines_add_an_opcode_everywhere(run):
+    merged = run("--passes=cse", "--emit=cost-json", "--emit=hlo-pb=merged.pb", stdin=MODULE)
+    report = json.loads(merged.stdout)
+    assert (report["complete"], report["totals"]["transcendentals"]) == (True, 2)
+    assert "%c = f32[2]{0} hypot(%a, %b)" in run("merged.pb").stdout
+    assert "constant({10, 26})" in run("--passes=simplify", "merged.pb").stdout
+    assert "[10., 26.]" in run("merged.pb", entry_point="run").stdout
+    refused = run(stdin=MODULE.replace("c = hypot", "c = f32[3] hypot"))
+    assert "should be f32[2]" in refused.stderr
