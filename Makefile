@@ -4,8 +4,12 @@ VENV ?= .venv
 CORPUS ?= ../shared/corpus
 BIN := $(VENV)/bin
 INSTALLED := .venv-bench
+# For `make versions`: the Pythons to test on, oldest first, and the arguments of pytest.
+PYTHONS ?= 3.11 3.12 3.13
+TESTS ?= -n auto
+VERSIONS := .venv-versions
 
-.PHONY: demo test lint bench agreement fuzz clean
+.PHONY: demo test lint bench agreement fuzz versions pythons lowest wheel clean
 
 demo: $(VENV)/.ready
 	@mkdir -p build
@@ -43,10 +47,45 @@ fuzz: $(VENV)/.ready
 			-max_len=16384 -print_final_stats=1 || exit; \
 	done
 
+versions: pythons lowest
+
+# uv looks on PATH, where pyenv puts only the Python in use.
+PYENV_BINS := $(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/*/bin)
+pythons lowest wheel: export PATH := $(PATH)$(subst $() :,:,$(PYENV_BINS:%=:%))
+UV := $(VERSIONS)/uv/bin/uv -q
+WHEEL := $$(echo $(VERSIONS)/dist/*.whl)
+# A safe path keeps the clone from standing in for the wheel.
+TEST_WHEEL := PYTHONSAFEPATH=1 HLO_OPT_CORPUS=$(abspath $(CORPUS))
+
+pythons: wheel
+	for python in $(PYTHONS); do \
+		echo "== Python $$python"; home=$(VERSIONS)/$$python; \
+		$(UV) venv --clear --python $$python $$home && \
+		$(UV) pip install --compile-bytecode --python $$home "$(WHEEL)[dev,jax]" && \
+		$(TEST_WHEEL) $$home/bin/pytest -q $(TESTS) || exit; \
+	done
+
+# Without JAX, which needs a newer numpy and SciPy than we do.
+lowest: wheel
+	$(UV) venv --clear --python $(firstword $(PYTHONS)) $(VERSIONS)/lowest
+	$(UV) pip compile --python $(VERSIONS)/lowest --resolution lowest-direct --no-deps \
+		--no-header --no-annotate pyproject.toml > $(VERSIONS)/lowest.txt
+	cat $(VERSIONS)/lowest.txt
+	$(UV) pip install --compile-bytecode --python $(VERSIONS)/lowest \
+		-c $(VERSIONS)/lowest.txt "$(WHEEL)[test]"
+	$(TEST_WHEEL) $(VERSIONS)/lowest/bin/pytest -q $(TESTS)
+
+wheel: $(VERSIONS)/uv/bin/uv
+	$(UV) build --clear --python $(firstword $(PYTHONS)) --out-dir $(VERSIONS)/dist
+
+$(VERSIONS)/uv/bin/uv:
+	$(PYTHON) -m venv $(VERSIONS)/uv
+	$(VERSIONS)/uv/bin/pip install -q uv
+
 $(VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@
 
 clean:
-	rm -rf $(VENV) $(INSTALLED) .venv-jax build dist *.egg-info
+	rm -rf $(VENV) $(INSTALLED) $(VERSIONS) .venv-jax build dist *.egg-info
