@@ -39,5 +39,5 @@ def test_two_lines_add_an_opcode_everywhere(run):
     assert "%c = f32[2]{0} hypot(%a, %b)" in run("merged.pb").stdout
     assert "constant({10, 26})" in run("--passes=simplify", "merged.pb").stdout
     assert "[10., 26.]" in run("merged.pb", entry_point="run").stdout
-    refused = run(stdin=MODULE.replace("c = hypot", "c = f32[3] hypot"))
+    refused = run(stdin=MODULE.replace("e = add", "e = f32[3] hypot"))
     assert "should be f32[2]" in refused.stderr
