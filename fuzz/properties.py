@@ -7,11 +7,16 @@ from hlo_opt.ir.module import Module
 
 def check(data: bytes) -> None:
     try:
-        module = parse_bytes("in", data)
+        module = parse_bytes("in", data, check_shapes=False)
     except hlo_opt.HloError as error:
         assert str(error).startswith("in:")
         return
     text = hlo_opt.to_text(module)
+    try:
+        hlo_opt.verify(module)
+    except hlo_opt.HloError as error:
+        assert str(error).startswith("in:")
+        return
     assert hlo_opt.to_text(hlo_opt.parse(text)) == text
     if proto := _proto_of(module):
         assert hlo_opt.from_proto(proto).instruction_count == module.instruction_count

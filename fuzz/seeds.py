@@ -29,12 +29,12 @@ def protos() -> Iterator[bytes]:
 
 def _each_instruction(path: Path) -> Iterator[Module]:
     """A module of each instruction and its operands."""
-    for computation in hlo_opt.load(path).computations:
+    for computation in hlo_opt.load(path, verify=False).computations:
         for instruction in computation.instructions:
-            module = hlo_opt.load(path)
+            module = hlo_opt.load(path, verify=False)
             try:
                 root = f"{computation.name}/{instruction.name}"
-                hlo_opt.optimize(module, f"extract:root={root}:depth=1")
+                hlo_opt.optimize(module, f"extract:root={root}:depth=1", verify=False)
             except hlo_opt.HloError:
                 continue  # such as a start without its done
             yield module

@@ -4,7 +4,11 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+TRUNCATED = "; is the file truncated?"  # the end of a message
+
 _EXCERPT_WIDTH = 120
+_MESSAGE_WIDTH = 2000
+_LONGEST_TYPO = 200  # difflib is quadratic in the length of a word
 _MOST_ERRORS_SHOWN = 20
 
 
@@ -47,11 +51,13 @@ class _Diagnostic(Exception):
         return self.offset - self.source.text.rfind("\n", 0, self.offset)
 
     def __str__(self) -> str:
+        # A message may quote a word or a shape of any length.
+        message = "\n".join(map(_shortened, self.message.split("\n")))
         if self.source is None:
-            return self.message
+            return message
         if self.offset is None:
-            return f"{self.file}: {self._severity}: {self.message}"
-        heading = f"{self.file}:{self.line}:{self.column}: {self._severity}: {self.message}"
+            return f"{self.file}: {self._severity}: {message}"
+        heading = f"{self.file}:{self.line}:{self.column}: {self._severity}: {message}"
         return f"{heading}\n{_excerpt(self.source.text, self.offset)}"
 
 
@@ -101,12 +107,17 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The end of a message that offers the nearest choice, or nothing if none is near."""
     import difflib
 
-    nearest = difflib.get_close_matches(word, list(choices), n=1)
+    nearest = difflib.get_close_matches(word[:_LONGEST_TYPO], list(choices), n=1)
     return f"; did you mean '{nearest[0]}'?" if nearest else ""
 
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def _shortened(line: str) -> str:
+    half = _MESSAGE_WIDTH // 2
+    return line if len(line) <= _MESSAGE_WIDTH else f"{line[:half]} ... {line[-half:]}"
 
 
 def _excerpt(text: str, offset: int) -> str:

@@ -4,8 +4,8 @@ import io
 import json
 
 from hlo_opt.diagnostics import HloError, Source
+from hlo_opt.ir.limits import MAX_INPUT_BYTES
 
-MAX_INPUT_BYTES = 1 << 30
 _GZIP_MARK = b"\x1f\x8b"
 
 

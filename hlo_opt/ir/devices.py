@@ -9,10 +9,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hlo_opt.diagnostics import HloError
+from hlo_opt.ir.limits import MAX_DEVICES, MAX_RANK
 from hlo_opt.ir.shapes import Ints, commas
 from hlo_opt.ir.values import Record
-
-MAX_DEVICES = 1 << 22
 
 
 class Iota(NamedTuple):
@@ -96,6 +95,9 @@ class Sharding(_ComparedByMeaning):
         self.shard_group = shard_group
         self.metadata = metadata
         count = device_count(devices)
+        # Those of the subgroups follow the array's own.
+        if len(tiles) > 2 * MAX_RANK:
+            raise HloError(f"a sharding may have at most {2 * MAX_RANK} tile dimensions")
         if kind == "tiled" and (math.prod(tiles) != count or min(tiles, default=0) < 1):
             raise HloError(f"[{commas(tiles)}] tiles cannot be spread over {count} devices")
         if len(subgroups) > len(tiles):
@@ -163,6 +165,8 @@ def device_count(devices: Devices) -> int:
     if not isinstance(devices, Iota):
         return len(devices)
     dimensions, permutation = devices
+    if len(dimensions) > MAX_RANK:
+        raise HloError(f"devices may be arranged in at most {MAX_RANK} dimensions")
     if sorted(permutation) != list(range(len(dimensions))):
         raise HloError(f"T({commas(permutation)}) does not permute [{commas(dimensions)}]")
     if min(dimensions, default=0) < 1 or math.prod(dimensions) > MAX_DEVICES:

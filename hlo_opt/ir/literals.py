@@ -1,14 +1,20 @@
 """The values of constants."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from hlo_opt.diagnostics import HloError
 from hlo_opt.ir.element_types import ELEMENT_TYPES
-from hlo_opt.ir.shapes import Shape, array_shape
+from hlo_opt.ir.limits import MAX_IMPLIED_ELEMENTS, MAX_LITERAL_ELEMENTS
+from hlo_opt.ir.shapes import UNBOUNDED, Shape, array_shape
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike, NDArray
+
+# An array this long hashes by its first bytes, so that a reader can put off decoding the rest.
+LONG_ELEMENTS = 8192
+_HASHED_BYTES = 512
 
 
 class Literal:
@@ -50,6 +56,10 @@ class Literal:
         flat = np.frombuffer(self.contents, numpy_dtype(self.shape.element_type))
         return flat.reshape(self.shape.dimensions)
 
+    def leading_bytes(self, count: int) -> bytes:
+        assert isinstance(self.contents, bytes)
+        return self.contents[:count]
+
     def __eq__(self, other: object) -> bool:
         # Compare by bits: 0.0 == -0.0 in Python, and nan != nan. Hidden values could be anything.
         if not isinstance(other, Literal) or self.contents is None:
@@ -57,10 +67,23 @@ class Literal:
         return self.shape.plain is other.shape.plain and self.contents == other.contents
 
     def __hash__(self) -> int:
+        if self.shape.element_count >= LONG_ELEMENTS and not self.is_hidden:
+            return hash((self.shape.plain, self.leading_bytes(_HASHED_BYTES)))
         return id(self) if self.contents is None else hash((self.shape.plain, self.contents))
 
     def __repr__(self) -> str:
         return f"<Literal {self.shape.plain}>"
+
+
+def check_literal_shape(shape: Shape) -> None:
+    """Raise HloError unless an array of this shape can be given its values."""
+    if not shape.is_array or UNBOUNDED in shape.dimensions:
+        raise HloError(f"a literal cannot have the shape {shape.plain}")
+    if shape.element_count > MAX_LITERAL_ELEMENTS:
+        raise HloError(f"a literal may have at most {MAX_LITERAL_ELEMENTS} elements")
+    sizes = shape.dimensions
+    if 0 in sizes and math.prod(sizes[: sizes.index(0)]) > MAX_IMPLIED_ELEMENTS:
+        raise HloError(f"an empty literal may have at most {MAX_IMPLIED_ELEMENTS} rows")
 
 
 def numpy_dtype(element_type: str) -> "np.dtype[Any]":

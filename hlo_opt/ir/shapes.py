@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 from hlo_opt.diagnostics import HloError, did_you_mean
 from hlo_opt.ir.element_types import ELEMENT_TYPES, kind_of
+from hlo_opt.ir.limits import MAX_DIMENSION, MAX_NESTING, MAX_RANK, MAX_TUPLE_PARTS
 
 UNBOUNDED = -1  # a dimension written `?`
 COMBINED = -1  # a tile dimension written `*`
 POINTER_BYTES = 8
-# This bound is what makes it safe to recurse over a shape.
-MAX_NESTING = 100
 
 Ints = tuple[int, ...]
 
@@ -65,6 +64,7 @@ class Shape:
         "is_array",
         "is_tuple",
         "layout",
+        "part_count",
         "plain",
         "text",
     )
@@ -76,6 +76,7 @@ class Shape:
     is_array: bool
     is_tuple: bool
     depth: int
+    part_count: int  # the shapes within it, at any depth
     element_count: int  # an unbounded dimension counts as 1
     byte_size: int  # as XLA counts it: no tile padding, and a tuple is only its pointers
     plain: "Shape"  # the same without layouts
@@ -142,8 +143,10 @@ def array_shape(
     if element_type not in ELEMENT_TYPES:
         near = did_you_mean(element_type, ELEMENT_TYPES)
         raise HloError(f"unknown element type '{element_type}'{near}")
+    if len(dimensions) > MAX_RANK:
+        raise HloError(f"an array may have at most {MAX_RANK} dimensions")
     for axis, size in enumerate(dimensions):
-        if size < 0 and not (size == UNBOUNDED and axis in dynamic):
+        if not 0 <= size <= MAX_DIMENSION and not (size == UNBOUNDED and axis in dynamic):
             raise HloError(f"a dimension cannot have the size {size}")
     if not ELEMENT_TYPES[element_type].dtype:
         if dimensions:
@@ -222,6 +225,9 @@ def _intern(
     shape.depth = 1 + max([element.depth for element in elements], default=-1)
     if shape.depth > MAX_NESTING:
         raise HloError(f"tuples may be nested at most {MAX_NESTING} deep")
+    shape.part_count = sum([1 + element.part_count for element in elements])
+    if shape.part_count > MAX_TUPLE_PARTS:
+        raise HloError(f"a tuple may hold at most {MAX_TUPLE_PARTS} shapes, at all depths together")
     shape.element_count = abs(math.prod(dimensions))
     shape.byte_size = _byte_size(shape)
     shape.text = _spell(shape)

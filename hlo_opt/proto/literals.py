@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from hlo_opt.diagnostics import HloError, counted
 from hlo_opt.ir.element_types import ELEMENT_TYPES
-from hlo_opt.ir.literals import Literal
-from hlo_opt.ir.shapes import UNBOUNDED, Layout, Shape, array_shape, compatible, tuple_shape
+from hlo_opt.ir.literals import Literal, check_literal_shape
+from hlo_opt.ir.shapes import Layout, Shape, array_shape, compatible, tuple_shape
 from hlo_opt.proto.messages import Message, message_class
 from hlo_opt.proto.shapes import read_shape, write_shape
 
@@ -22,8 +22,8 @@ def read_literal(proto: Message) -> Literal:
         if not compatible(shape, tuple_shape(element.shape for element in elements)):
             raise HloError(f"its elements do not make a {shape.plain}")
         return Literal(shape, elements)
-    if not shape.layout or UNBOUNDED in shape.dimensions:
-        raise HloError(f"a literal cannot have the shape {shape.plain}")
+    check_literal_shape(shape)
+    assert shape.layout
     if shape.rank > 1 and not proto.shape.HasField("layout"):
         raise HloError("without a layout, the order of its data is unknown")
     if proto.dynamic_sizes and tuple(proto.dynamic_sizes) != shape.dimensions:

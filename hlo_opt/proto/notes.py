@@ -4,14 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hlo_opt.diagnostics import HloError
+from hlo_opt.ir.limits import MAX_NESTING
 from hlo_opt.ir.metadata import METADATA_KEYS, Metadata, StackTables
-from hlo_opt.ir.shapes import MAX_NESTING, Ints
+from hlo_opt.ir.shapes import Ints
 from hlo_opt.ir.values import Origin
 from hlo_opt.proto.messages import Message, message_class, to_bytes, to_string
 
 _LOCATION_KEYS = "file_name_id", "function_name_id", "line", "end_line", "column", "end_column"
 _FRAME_KEYS = "file_location_id", "parent_frame_id"
-_MAX_TUPLE_SIZE = 1 << 20
+_MAX_EMPTY_TUPLES = (
+    1000  # side by side in an origin; a proto shows them only as gaps in its indices
+)
 
 
 class StoredMetadata(Metadata):
@@ -71,7 +74,7 @@ def read_origin(proto: Message) -> Origin:
     leaves = []
     for element in proto.elements:
         index, array = tuple(element.shape_index), element.original_array
-        if len(index) > MAX_NESTING or not all(0 <= n < _MAX_TUPLE_SIZE for n in index):
+        if len(index) > MAX_NESTING or min(index, default=0) < 0:
             raise HloError("a shape index is out of range")
         is_known = element.HasField("original_array")
         leaves.append(
@@ -99,7 +102,10 @@ def _tree(leaves: Sequence[tuple[Ints, object]]) -> object:
         if not index:
             return array
         branches.setdefault(index[0], []).append((index[1:], array))
-    return tuple(_tree(branches.get(n, ())) for n in range(max(branches, default=-1) + 1))
+    size = max(branches, default=-1) + 1
+    if size > len(branches) + _MAX_EMPTY_TUPLES:
+        raise HloError("a shape index is out of range")
+    return tuple(_tree(branches.get(n, ())) for n in range(size))
 
 
 def _leaves(tree: Any, index: Ints) -> Iterator[tuple[Ints, Any]]:

@@ -11,7 +11,8 @@ from hlo_opt.ir.names import NAME
 from hlo_opt.ir.shapes import Shape, array_shape
 from hlo_opt.ir.values import UnknownCallees
 from hlo_opt.text.codecs import CODECS, OLD_ORDER_KEY, one_of
-from hlo_opt.text.literals import is_lone_element, read_literal, safe_spelling, zero_filled
+from hlo_opt.text.literal_reader import is_lone_element, read_literal, safe_spelling, zero_filled
+from hlo_opt.text.long_literals import read_long_literal
 from hlo_opt.text.notes import WrittenMetadata
 from hlo_opt.text.statements import Written
 
@@ -91,6 +92,8 @@ class AttributeReader:
         if is_lone_element(shape, text):
             first, _ = self.literal(array_shape(shape.element_type), item)
             return _located(item, zero_filled, shape, first), None
+        if long_literal := _located(item, read_long_literal, shape, text):
+            return long_literal, safe_spelling(shape, text)
         literal = _located(item, lambda: read_literal(shape, self._parse("literal", text)))
         tidy = not re.search(_UNTIDY, text) if "/" in text or not text.isprintable() else True
         return literal, safe_spelling(shape, text.strip()) if tidy else None

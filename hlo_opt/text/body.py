@@ -13,7 +13,7 @@ from hlo_opt.ir.shape_rules import infer_shape
 from hlo_opt.ir.shapes import Shape, array_shape, compatible
 from hlo_opt.text.assembler import Assembler
 from hlo_opt.text.attribute_reader import Decoded
-from hlo_opt.text.literals import is_lone_element
+from hlo_opt.text.literal_reader import is_lone_element
 from hlo_opt.text.old_spellings import modernized, without_shapes
 from hlo_opt.text.statements import Written
 from hlo_opt.text.sugar import THREAD, Hint, divide_attributes, hint_of, wrapped_opcode

@@ -16,7 +16,8 @@ from hlo_opt.ir.values import (
 )
 from hlo_opt.text import records
 from hlo_opt.text.device_syntax import write_replica_groups, write_sharding
-from hlo_opt.text.literals import read_literal, write_literal
+from hlo_opt.text.literal_reader import read_literal
+from hlo_opt.text.literals import write_literal
 from hlo_opt.text.statements import Brackets
 from hlo_opt.text.strings import quote, quote_unless_blob
 

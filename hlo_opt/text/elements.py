@@ -61,6 +61,8 @@ def _encode_integers(element_type: str, words: Sequence[str]) -> bytes:
     if kind == "pred":
         return bytes(word == "true" or (word != "false" and int(word) != 0) for word in words)
     numbers = list(map(int, words))
+    if element_type == "u64":  # XLA reads every integer as an s64, so -1 is the largest
+        numbers = [number + 2**64 if -(2**63) <= number < 0 else number for number in numbers]
     least = -(1 << bits - 1) if kind == "signed" else 0
     if numbers and not least <= min(numbers) <= max(numbers) < least + (1 << bits):
         raise OverflowError
@@ -132,22 +134,29 @@ def _widen(element_type: str, data: bytes) -> Sequence[float]:
 
 
 def _spell_floats(element_type: str, data: bytes) -> list[str]:
-    row = ELEMENT_TYPES[element_type]
     few = (3,) if re.search("e4m3|e3m4|e2m3", element_type) else (2,)
     digits, *more = _DIGITS.get(element_type, few)
-    words = []
-    for index, number in enumerate(_widen(element_type, data)):
-        word = f"{number:.{digits}g}"
-        own_bytes = data[index * row.width : (index + 1) * row.width]
-        if math.isnan(number):
-            bits = int.from_bytes(own_bytes, "little")
-            mantissa_bits = _MANTISSA_BITS.get(element_type, 0)
-            payload = bits & (1 << mantissa_bits) - 1
-            word = "-nan" if bits >> row.bits - 1 and element_type != "f8e8m0fnu" else "nan"
-            if payload and payload != 1 << mantissa_bits - 1:
-                word += f"({payload:#x})"
-        elif more and _narrow(element_type, [float(word)]) != own_bytes:
-            word = f"{number:.{more[0]}g}"
-        # XLA prints -0, and reads that back as +0.
-        words.append("-0.0" if word == "-0" else word)
+    numbers = _widen(element_type, data)
+    words = (f"%.{digits}g " * len(numbers) % tuple(numbers)).split()
+    if more:
+        longer = f"%.{more[0]}g"
+        read_back = _widen(element_type, _narrow(element_type, list(map(float, words))))
+        rows = zip(words, numbers, read_back, strict=True)
+        words = [word if number == back else longer % number for word, number, back in rows]
+    if "nan" in words or "-0" in words:
+        width = ELEMENT_TYPES[element_type].width
+        for index, word in enumerate(words):
+            if word == "nan":
+                words[index] = _spell_nan(element_type, data[index * width : (index + 1) * width])
+            elif word == "-0":  # XLA prints this, and reads it back as +0
+                words[index] = "-0.0"
     return words
+
+
+def _spell_nan(element_type: str, data: bytes) -> str:
+    bits = int.from_bytes(data, "little")
+    is_negative = bits >> ELEMENT_TYPES[element_type].bits - 1 and element_type != "f8e8m0fnu"
+    word = "-nan" if is_negative else "nan"
+    mantissa_bits = _MANTISSA_BITS.get(element_type, 0)
+    payload = bits & (1 << mantissa_bits) - 1
+    return f"{word}({payload:#x})" if payload and payload != 1 << mantissa_bits - 1 else word

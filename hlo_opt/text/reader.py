@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from hlo_opt.diagnostics import HloError, Source
 from hlo_opt.ir.graph import Computation, Instruction
+from hlo_opt.ir.limits import MAX_INLINE_DEPTH
 from hlo_opt.ir.metadata import StackTables
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.opcodes import MODULE_SCHEMA
@@ -19,7 +20,6 @@ from hlo_opt.text.shortcuts import STRING, Shortcuts
 from hlo_opt.text.statements import Operation, Reference, Span, Statement, Written
 from hlo_opt.text.sugar import ModuleHint
 
-_MAX_INLINE_DEPTH = 20
 _BLANKS = re.compile(r"(?:[ \t\r\n]+|/\*[\s\S]*?\*/|//[^\r\n]*)*")
 _WORD = re.compile(r"[-.\w]*")
 _TIDY_ROWS = (rf"(?:[0-9]+ {STRING}\n)*", r"(?:[0-9]+ \{(?:[a-z_]+=[0-9]+ ?)*\}\n)*")
@@ -184,8 +184,8 @@ class _Reader:
         return body.create(name, shape, operation.opcode, tuple(operands), payload, written, offset)
 
     def _inline_computation(self, brace: int) -> Computation:
-        if self._inline_depth == _MAX_INLINE_DEPTH:
-            raise HloError(f"computations may be nested at most {_MAX_INLINE_DEPTH} deep", brace)
+        if self._inline_depth == MAX_INLINE_DEPTH:
+            raise HloError(f"computations may be nested at most {MAX_INLINE_DEPTH} deep", brace)
         self._inline_depth += 1
         body = Body(self._assembler, self._assembler.begin_unnamed("_", brace))
         self._instructions(body, brace + 1)

@@ -30,7 +30,6 @@ class Operation(NamedTuple):
     operands: "list[Reference | Operation]"
     payload: Span | None  # a parameter's number, or a constant's literal
     offset: int
-    depth: int
 
 
 class Statement(NamedTuple):

@@ -9,9 +9,13 @@ from typing import Any
 
 import lark
 
-from hlo_opt.diagnostics import HloError
+from hlo_opt.diagnostics import TRUNCATED, HloError
 from hlo_opt.grammar_files import read_grammar_file
-from hlo_opt.text.transformer import Transformer
+from hlo_opt.ir.limits import MAX_BRACKETS
+from hlo_opt.text.transform_devices import DeviceRules
+from hlo_opt.text.transform_shapes import ShapeRules
+from hlo_opt.text.transform_statements import StatementRules
+from hlo_opt.text.transform_values import ValueRules
 
 # A parser for each group, loaded when first needed: a small module may need only the first.
 _RULE_GROUPS = {
@@ -37,6 +41,15 @@ _TOKEN_NAMES = {
     "LAYOUT_ARGUMENTS": "'('",
     "ROW_RECORD": "'{'",
 }
+_DEPTH_CHANGES = {
+    **dict.fromkeys(("LPAR", "LBRACE", "LSQB", "CONSTANT_OPEN", "PARAMETER_OPEN"), 1),
+    **dict.fromkeys(("BUFFER_OPEN", "LAYOUT_OPEN", "MESH_OPEN", "SINGLE_DEVICE_OPEN"), 1),
+    **dict.fromkeys(("RPAR", "RBRACE", "RSQB"), -1),
+}
+
+
+class _Transformer(StatementRules, ShapeRules, DeviceRules, ValueRules):
+    """A method for each rule of the grammar."""
 
 
 def grammar_text() -> str:
@@ -45,30 +58,35 @@ def grammar_text() -> str:
 
 def parse(rule: str, text: str) -> Any:
     """The value of all of `text` under one rule. An error's offset is within `text`."""
-    parser = _parser(_GROUP_OF[rule])
-    try:
-        return parser.parse(text, start=rule)
-    except lark.UnexpectedInput as error:
-        raise _explain(parser, error, text, len(text), "the value") from None
+    return _parse(rule, text, 0, "the value")[0]
 
 
 def parse_statement(rule: str, text: str, start: int) -> tuple[Any, int]:
     """The statement at `start`, and where the next one begins."""
+    try:
+        return _parse(rule, text, start, f"the input{TRUNCATED}")
+    except HloError as error:
+        raise HloError(error.message, start if error.offset is None else error.offset) from None
+
+
+def _parse(rule: str, text: str, start: int, whole: str) -> tuple[Any, int]:
     parser = _parser(_GROUP_OF[rule])
     state: Any = parser.parse_interactive(text, start=rule)
     # Lark's own way to start midway counts the lines before, each time.
     state.lexer_thread.state.line_ctr.char_pos = start
-    end = len(text)
+    end, depth = len(text), 0
     try:
         for token in state.iter_parse():
             if token.type == "NEXT":
                 end = token.start_pos or 0
                 break
+            depth += _DEPTH_CHANGES.get(token.type, 0)
+            if depth > MAX_BRACKETS:
+                problem = f"brackets may be nested at most {MAX_BRACKETS} deep"
+                raise HloError(problem, token.start_pos)
         return state.feed_eof(), end
     except lark.UnexpectedInput as error:
-        raise _explain(parser, error, text, end, "the input; is the file truncated?") from None
-    except HloError as error:
-        raise HloError(error.message, start if error.offset is None else error.offset) from None
+        raise _explain(parser, error, text, end, whole) from None
 
 
 @cache
@@ -77,7 +95,7 @@ def _parser(group: str) -> lark.Lark:
         grammar_text(),
         parser="lalr",
         start=_RULE_GROUPS[group].split(),
-        transformer=Transformer(),
+        transformer=_Transformer(),
         cache=_cache_file(group),
     )
 
