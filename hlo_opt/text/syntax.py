@@ -77,7 +77,7 @@ def _parse(rule: str, text: str, start: int, whole: str) -> tuple[Any, int]:
     end, depth = len(text), 0
     try:
         for token in state.iter_parse():
-            if token.type == "NEXT":
+            if token.type == "NEXT" and rule.startswith("next_"):
                 end = token.start_pos or 0
                 break
             depth += _DEPTH_CHANGES.get(token.type, 0)
