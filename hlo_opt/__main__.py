@@ -1,27 +1,18 @@
 """Starts the commands."""
 
-import gc
-from importlib import import_module
+from hlo_opt.cli.process import TROUBLE, run_and_exit
 
 
 def main() -> None:
-    _start("opt")
+    run_and_exit("opt")
 
 
 def diff() -> None:
-    _start("diff")
+    run_and_exit("diff", TROUBLE)
 
 
 def run() -> None:
-    _start("run")
-
-
-def _start(name: str) -> None:
-    # Off before the imports, which are most of a small run. See `cli/process.py` for the way out.
-    gc.disable()
-    from hlo_opt.cli.process import run_and_exit
-
-    run_and_exit(import_module(f"hlo_opt.cli.{name}").command, f"hlo-{name}")
+    run_and_exit("run")
 
 
 if __name__ == "__main__":

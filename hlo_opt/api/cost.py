@@ -1,26 +1,26 @@
 """The cost report, and reading its options."""
 
-import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.assumptions import Assumptions
 from hlo_opt.analysis.cost.devices import DEVICES, Device, built_in_device
-from hlo_opt.api.files import decode, read_bytes
-from hlo_opt.api.guards import working_on
+from hlo_opt.api.guards import require_type, working_on
+from hlo_opt.api.json_files import read_json
 from hlo_opt.diagnostics import HloError, did_you_mean
 from hlo_opt.ir.module import Module
 from hlo_opt.reports.cost import CostReport
 
 Option: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
-Value = TypeVar("Value")
 
 
 def cost(module: Module, *, device: Option = None, assume: Option = None) -> CostReport:
     """What one run costs. The options are as on the command line, or a file's contents."""
+    for name, option in ("device", device), ("assume", assume):
+        require_type(name, option, str | os.PathLike | Mapping | None, "a string, a path or a dict")
     rates, assumptions = read_device(device), read_assumptions(assume)
     with working_on(module):
         return CostReport(CostAnalysis(module, assumptions), rates)
@@ -44,24 +44,3 @@ def read_assumptions(option: Option) -> Assumptions:
     if option is None or isinstance(option, Mapping):
         return Assumptions.from_json(option or {})
     return read_json(os.fspath(option), Assumptions.from_json)
-
-
-def read_json(path: str, interpret: Callable[[object], Value]) -> Value:
-    source = decode(path, read_bytes(path))
-    try:
-        return interpret(json.loads(source.text, object_pairs_hook=_without_repeats))
-    except json.JSONDecodeError as error:
-        raise HloError(f"this is not JSON: {error.msg}", error.pos, source) from None
-    except (RecursionError, ValueError):
-        raise HloError("this JSON is too large to read", source=source) from None
-    except HloError as error:
-        raise HloError(error.message, source=source) from None
-
-
-def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    fields: dict[str, object] = {}
-    for key, value in pairs:
-        if key in fields:
-            raise HloError(f"the key '{key}' is given twice")
-        fields[key] = value
-    return fields

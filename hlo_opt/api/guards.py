@@ -3,8 +3,22 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import UnionType
 
 from hlo_opt.ir.module import Module
+
+
+def require_type(name: str, value: object, kind: type | UnionType, wanted: str) -> None:
+    """Without this, a wrong argument would fail somewhere deep, or not at all."""
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
+
+
+def require_count(name: str, value: int) -> None:
+    if not hasattr(value, "__index__"):  # numpy's integers are no `int`
+        raise TypeError(f"{name} must be a whole number, not {type(value).__name__}")
+    if value < 0:
+        raise ValueError(f"{name} must be 0 or more, not {value}")
 
 
 @contextmanager
@@ -22,6 +36,7 @@ def collector_paused() -> Iterator[None]:
 @contextmanager
 def working_on(module: Module) -> Iterator[None]:
     """Locates errors, and refuses a schedule that an edit has outdated."""
+    require_type("module", module, Module, "a Module, as parse and load return")
     with collector_paused(), module.locating_errors():
         if module.schedule is not None:
             module.schedule.verify()

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from hlo_opt.cli.output import Result
-from hlo_opt.cli.process import BAD_INPUT
+from hlo_opt.cli.output import write_stderr
+from hlo_opt.cli.process import BAD_INPUT, ENDING_SIGNALS
 from hlo_opt.cli.progress_bar import showing_inputs_done
-from hlo_opt.cli.settings import STANDARD_STREAM, Task
+from hlo_opt.cli.settings import STANDARD_STREAM, Result, Task
 
 Work = Callable[[Task, int], Iterator[Result]]  # the number counts the modules before
 Done = tuple[list[Result], bytes]  # and what it had for standard error
@@ -29,9 +29,7 @@ def results_of_each(work: Work, tasks: Sequence[Task], processes: int) -> Iterat
             with showing_inputs_done(done, len(tasks)):
                 results, messages = waits[done]() if waits else _done(work, task, modules)
             modules += len(results)
-            sys.stderr.flush()
-            sys.stderr.buffer.write(messages)
-            sys.stderr.buffer.flush()
+            write_stderr(messages)
             yield results
 
 
@@ -78,7 +76,9 @@ def _end_with_the_parent() -> None:
             parent.join()
             os._exit(BAD_INPUT)
 
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    for ending in ENDING_SIGNALS:  # the pool would catch an exit, and go on to the next task
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, signal.SIG_DFL)
     threading.Thread(target=watch, daemon=True).start()
 
 

@@ -10,13 +10,12 @@ from hlo_opt.diagnostics import HloError, Source
 from hlo_opt.reports.printable import printable
 
 # The best first: only text says how many devices there are.
-_ENDINGS = "txt", "hlo.pb", "hlo.pb.gz", "riegeli"
-_READABLE = ".txt", ".hlo.pb", ".hlo.pb.gz", ".hlo"
+_ENDINGS = "txt", "txt.gz", "hlo.pb", "hlo.pb.gz", "hlo.pbtxt", "riegeli"
 _DUMPED = re.compile(
     r"(?P<stem>(?:\d+\.)?module_\d+\.(?P<name>.+?))\.(?:[\w.]*?_)??(?P<stage>before|after)"
     rf"_optimizations\.(?P<ending>{'|'.join(map(re.escape, _ENDINGS))})"
 )
-_PLAIN = re.compile(r"(?P<name>[^.].*?)\.(hlo|hlo\.pb|hlo\.txt)")
+_PLAIN = re.compile(r"(?P<name>[^.].*?)\.hlo(\.txt|\.pb|\.pbtxt)?(\.gz)?")
 _MOST_LISTED = 40
 
 
@@ -45,7 +44,7 @@ def modules_in(folder: str, pattern: str | None, stage: str | None) -> list[str]
         names = listing(list(dict.fromkeys(found.names[0] for found in staged)))
         raise HloError(f"no module matches '{pattern}'. There are:\n{names}", source=place)
     for path in chosen:
-        if not path.endswith(_READABLE):
+        if path.endswith(".riegeli"):
             problem = "this form of dump cannot be read; add --xla_dump_hlo_as_text to XLA_FLAGS"
             raise HloError(problem, source=Source(path, ""))
     return chosen

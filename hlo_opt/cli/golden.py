@@ -5,7 +5,7 @@ import os
 from itertools import islice
 
 from hlo_opt.api.files import decode, read_bytes
-from hlo_opt.cli.output import tell
+from hlo_opt.cli.messages import tell
 from hlo_opt.diagnostics import HloError, Source
 from hlo_opt.reports.printable import printable
 

@@ -1,27 +1,36 @@
-"""From the command's arguments to modules."""
+"""From a command's arguments to modules."""
 
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
 from hlo_opt.api.files import decode, read_bytes
-from hlo_opt.api.reading import format_of, parse_proto, parse_source
+from hlo_opt.api.reading import format_of, parse_bytes, parse_proto, parse_source
 from hlo_opt.cli.settings import STANDARD_STREAM, Settings
 from hlo_opt.diagnostics import Source
 from hlo_opt.ir.module import Module
 
 
+def read_module(path: str, verify: bool) -> Module:
+    return parse_bytes(*_named_bytes(path), verify)
+
+
 def readers(path: str, settings: Settings) -> Iterator[Callable[[], Module]]:
     """A function for each module of an input, so that a bad one does not hide the next."""
-    name = "<stdin>" if path == STANDARD_STREAM else path
-    data = read_bytes(0, name) if path == STANDARD_STREAM else read_bytes(path)
-    format_ = settings.format or format_of(data)
+    name, data = _named_bytes(path)
+    format_, verify = settings.format or format_of(data), not settings.no_verify
     if format_ != "hlo":
-        yield partial(parse_proto, name, data, format_, settings.verify)
+        yield partial(parse_proto, name, data, format_, verify)
         return
     whole = decode(name, data)
     for source in _split(whole) if settings.split_input_file else [whole]:
-        yield partial(parse_source, source, settings.verify)
+        yield partial(parse_source, source, verify)
+
+
+def _named_bytes(path: str) -> tuple[str, bytes]:
+    if path == STANDARD_STREAM:
+        return "<stdin>", read_bytes(0, "<stdin>")
+    return path, read_bytes(path)
 
 
 def _split(source: Source) -> Iterator[Source]:

@@ -1,22 +1,18 @@
-"""One run of `hlo-opt`: each module through the passes and the gates, and out."""
+"""One run of `hlo-opt`: finds its inputs, and gathers what comes of each into the outputs."""
 
-import gc
 import os
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import click
 
-from hlo_opt.cli import inputs, output
-from hlo_opt.cli.emitters import KINDS, emitter
-from hlo_opt.cli.output import Piece, Result
+from hlo_opt.cli import output
+from hlo_opt.cli.destinations import refuse_overwriting
+from hlo_opt.cli.emitters import KINDS
+from hlo_opt.cli.messages import reporting, tell
 from hlo_opt.cli.process import BAD_INPUT, CHECK_FAILED
-from hlo_opt.cli.progress_bar import showing_progress
-from hlo_opt.cli.settings import IN_OUTPUT_DIR, STANDARD_STREAM, Settings, Task
+from hlo_opt.cli.settings import IN_OUTPUT_DIR, STANDARD_STREAM, Piece, Result, Settings, Task
+from hlo_opt.cli.steps import results_of
 from hlo_opt.diagnostics import HloError
-from hlo_opt.ir.module import Module
-from hlo_opt.passes.pipeline import run_passes
-from hlo_opt.text.printer import print_module
 
 
 class Job:
@@ -40,7 +36,7 @@ class Job:
             were_whole = [self._accept(result) for result in results]
             self._write_own_files(task, all(were_whole))
         if self._is_whole:
-            with output.reporting(self._fail):
+            with reporting(self._fail):
                 self._finish()
         return min(filter(None, self._exit_codes), default=0)
 
@@ -50,7 +46,7 @@ class Job:
             if path != STANDARD_STREAM and os.path.isdir(path):
                 from hlo_opt.cli.folders import modules_in
 
-                with output.reporting(self._fail):
+                with reporting(self._fail):
                     files += modules_in(path, settings.module, settings.dump_stage)
             else:
                 files.append(path)
@@ -63,6 +59,7 @@ class Job:
             for kind, path in settings.emits
             if KINDS[kind].between_modules is None and path != IN_OUTPUT_DIR
         ]
+        refuse_overwriting(files, _paths_of_reports(settings))
         if needing_one and len(files) > 1:
             from hlo_opt.cli.folders import listing
 
@@ -82,7 +79,7 @@ class Job:
         """Whether all of the module's output is there."""
         self._exit_codes.append(result.exit_code)
         if result.pieces is not None:
-            with output.reporting(self._fail):
+            with reporting(self._fail):
                 self._add(result.pieces)
                 return True
         self._is_whole = False
@@ -112,7 +109,7 @@ class Job:
         paths = {path for _, path in set(task.settings.emits) - set(self._settings.emits)}
         contents = {path: b"".join(self._files.pop(path, ())) for path in sorted(paths)}
         if contents and is_whole:
-            with output.reporting(self._fail):
+            with reporting(self._fail):
                 output.make_folder(os.path.dirname(min(paths)))
                 output.write_files(contents)
 
@@ -132,7 +129,7 @@ class Job:
             output.make_folder(os.path.dirname(path) or os.curdir)
         output.write_files(contents)
         for path in updated:
-            output.tell(f"wrote {path}", "note")
+            tell(f"wrote {path}", "note")
 
     def _compare(self, golden: str, result: bytes) -> None:
         from hlo_opt.cli.golden import matches_golden
@@ -147,80 +144,8 @@ class Job:
         self._is_whole = False
 
 
-def results_of(task: Task, modules_before: int = 0) -> Iterator[Result]:
-    """A bad module does not stop the next."""
-    readers = []
-    with output.reporting():
-        readers = list(inputs.readers(*task))
-    if not readers:
-        yield Result(BAD_INPUT)
-    for number, read in enumerate(readers, modules_before):
-        if number:
-            gc.collect(0)  # the collector is off, and the last module is full of cycles
-        result = Result(BAD_INPUT)
-        with output.reporting():
-            result = _process(read, task.settings, number)
-        yield result
-
-
-def _process(read: Callable[[], Module], settings: Settings, number: int) -> Result:
-    module = read()
-    rows = []
-    with module.locating_errors():
-        numerics = None
-        if settings.check_numerics:
-            from hlo_opt.interpreter.numerics import NumericsCheck
-
-            numerics = NumericsCheck(module)
-        steps = run_passes(module, settings.passes, settings.verify, measure=settings.stats)
-        for _ in settings.passes:
-            with showing_progress():
-                row = next(steps)
-            rows.append(row)
-            _show_after(row.name, len(rows), module, number, settings)
-            if numerics and row.changed and (problem := numerics.difference(module)):
-                message = f"pass '{row.name}' changed a result: {problem}"
-                output.tell(HloError(message, source=module.source))
-                return Result(CHECK_FAILED)
-        pieces = [_emit(kind, path, module, settings) for kind, path in settings.emits]
-        result = _through_gates(module, pieces, settings) if settings.gates else Result(0, pieces)
-    if settings.stats:
-        from hlo_opt.reports.passes import statistics_table
-
-        title = f"{module.source.name}: {module.name}" if module.source else module.name
-        sys.stderr.write(statistics_table(rows, title, sys.stderr.isatty()))
-    return result
-
-
-def _emit(kind: str, path: str, module: Module, settings: Settings) -> Piece:
-    to_terminal = path == STANDARD_STREAM and output.stdout_is_terminal() and not settings.expect
-    result = emitter(kind)(module, settings._replace(to_terminal=to_terminal))
-    return Piece(kind, path, output.encode(result) if isinstance(result, str) else result)
-
-
-def _through_gates(module: Module, pieces: list[Piece], settings: Settings) -> Result:
-    from hlo_opt.cli.emit_summary import baseline_text, passes_gates
-
-    if not passes_gates(module, settings):
-        return Result(CHECK_FAILED, pieces)
-    if settings.update and settings.baseline:
-        data = output.encode(baseline_text(module, settings))
-        pieces = [*pieces, Piece("summary-json", settings.baseline, data)]
-    return Result(0, pieces)
-
-
-def _show_after(name: str, step: int, module: Module, number: int, settings: Settings) -> None:
-    if name == "cost":
-        from hlo_opt.cli.emit_cost import totals_line
-
-        sys.stderr.write(totals_line(module, settings))
-    if not settings.print_after_all and settings.dump_to is None:
-        return
-    text = output.encode(print_module(module, settings.style, settings.mask_kernels))
-    if settings.print_after_all:
-        sys.stderr.flush()
-        sys.stderr.buffer.write(output.encode(f"// After {name}\n") + text)
-    if settings.dump_to is not None:
-        output.make_folder(settings.dump_to)
-        file = f"module_{number:04}.{module.name[:100]}.{step:04}.after_{name}.hlo"
-        output.write_files({os.path.join(settings.dump_to, file): text})
+def _paths_of_reports(settings: Settings) -> list[str]:
+    """Only a module may replace the module that it came from."""
+    of_modules = {path for kind, path in settings.emits if KINDS[kind].is_module}
+    paths = [path for _, path in settings.emits if path not in of_modules]
+    return [*paths, settings.baseline] if settings.baseline else paths

@@ -1,51 +1,12 @@
-"""Writing results and messages. A file is replaced whole or not at all."""
+"""Writing results. A file is replaced whole or not at all."""
 
 import contextlib
 import os
 import stat
 import sys
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
-import click
-
-from hlo_opt.diagnostics import HloError, HloWarning, Source
-
-
-class Piece(NamedTuple):
-    """One kind of output for one module."""
-
-    kind: str
-    path: str
-    data: bytes
-
-
-class Result(NamedTuple):
-    """What came of one module. One that only fails a gate still has its output."""
-
-    exit_code: int
-    pieces: Sequence[Piece] | None = None
-
-
-def tell(problem: object, severity: str = "error") -> None:
-    is_located = getattr(problem, "source", None) is not None
-    context = click.get_current_context(silent=True)
-    program = context.find_root().info_name if context else "hlo-opt"
-    print(problem if is_located else f"{program}: {severity}: {problem}", file=sys.stderr)
-
-
-@contextlib.contextmanager
-def reporting(on_error: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Tells of warnings, and of an error, which ends the block and goes no further."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", HloWarning)
-        warnings.showwarning = lambda message, *_, **__: tell(message, "warning")
-        try:
-            yield
-        except HloError as error:
-            tell(error)
-            on_error()
+from hlo_opt.diagnostics import HloError, Source
 
 
 def encode(text: str) -> bytes:
@@ -61,6 +22,12 @@ def write_stdout(data: bytes) -> None:
         raise HloError("cannot write it: it is closed", source=Source("<stdout>", ""))
     with _writing("<stdout>"), open(sys.stdout.fileno(), "wb", closefd=False) as stream:
         stream.write(data)
+
+
+def write_stderr(data: bytes) -> None:
+    sys.stderr.flush()
+    sys.stderr.buffer.write(data)
+    sys.stderr.buffer.flush()
 
 
 def write_files(contents: Mapping[str, bytes]) -> None:

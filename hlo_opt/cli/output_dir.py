@@ -16,7 +16,7 @@ def emits_for_each(files: Sequence[str], emits: Emits, folder: str) -> list[Emit
     paths = [os.path.abspath("stdin" if file == STANDARD_STREAM else file) for file in files]
     shared = os.path.commonpath([os.path.dirname(path) for path in paths])
     names = [os.path.relpath(path, shared) for path in paths]
-    stems = [re.sub(r"(\.hlo)?\.(hlo|txt|pb|pbtxt)$", "", name) for name in names]
+    stems = [re.sub(r"(\.hlo)?\.(hlo|txt|pb|pbtxt)(\.gz)?$", "", name) for name in names]
     uses = Counter(stems)
     owners: dict[str, str] = {}
     found: list[Emits] = []

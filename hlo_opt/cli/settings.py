@@ -1,11 +1,12 @@
-"""What the command was asked to do."""
+"""What `hlo-opt` was asked to do, and what comes of it."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from hlo_opt.passes.base import Pass
-
 if TYPE_CHECKING:
+    from hlo_opt.analysis.cost.assumptions import Assumptions
+    from hlo_opt.analysis.cost.devices import Device
+    from hlo_opt.passes.base import Pass
     from hlo_opt.reports.gates import Gates
 
 Emits = Sequence[tuple[str, str]]  # a kind, and its path
@@ -16,31 +17,33 @@ GROUP_KEYS = "opcode", "scope", "source", "phase", "shape", "computation", "inst
 
 
 class Settings(NamedTuple):
+    # As their flags give them:
     format: str | None
     split_input_file: bool
-    verify: bool
-    passes: Sequence[Pass]
+    module: str | None
+    dump_stage: str | None
+    no_verify: bool
     stats: bool
     check_numerics: bool
     print_after_all: bool
     dump_to: str | None
-    emits: Emits
+    output_dir: str | None
+    jobs: int
     style: str
     mask_kernels: bool
     group_by: str | None
     top: int | None
-    device: str | None
-    assume: str | None
-    to_terminal: bool = False  # set for each emitter: whether its output goes to one
+    expect: str | None
+    baseline: str | None
+    update: bool
+    # Worked out from flags, or read from the files that they name:
+    passes: "Sequence[Pass]" = ()
+    emits: Emits = ()
     default_path: str = STANDARD_STREAM  # of the emits that name none; `expect` checks those
-    module: str | None = None
-    dump_stage: str | None = None
-    output_dir: str | None = None
-    jobs: int = 1
-    expect: str | None = None
-    baseline: str | None = None
-    update: bool = False
+    device: "Device | None" = None
+    assumptions: "Assumptions | None" = None
     gates: "Gates | None" = None
+    to_terminal: bool = False  # set for each emitter: whether its output goes to one
 
 
 class Task(NamedTuple):
@@ -48,3 +51,18 @@ class Task(NamedTuple):
 
     path: str
     settings: Settings
+
+
+class Piece(NamedTuple):
+    """One kind of output for one module."""
+
+    kind: str
+    path: str
+    data: bytes
+
+
+class Result(NamedTuple):
+    """What came of one module. One that only fails a gate still has its output."""
+
+    exit_code: int
+    pieces: Sequence[Piece] | None = None

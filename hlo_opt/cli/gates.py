@@ -1,0 +1,56 @@
+"""`--limit` and `--baseline`: reading them, and holding a module against them."""
+
+import json
+import os
+from collections.abc import Sequence
+from functools import partial
+
+from hlo_opt.api.json_files import read_json
+from hlo_opt.cli.emitters import cost_analysis
+from hlo_opt.cli.messages import as_bad_usage, tell
+from hlo_opt.cli.output import encode
+from hlo_opt.cli.process import CHECK_FAILED
+from hlo_opt.cli.settings import Piece, Result, Settings
+from hlo_opt.diagnostics import HloError, Source, warn
+from hlo_opt.ir.module import Module
+from hlo_opt.reports.gates import DEFAULT_BLAMED, Gates
+from hlo_opt.reports.gates_baseline import Baseline
+from hlo_opt.reports.gates_options import parse_limit, parse_tolerance
+from hlo_opt.reports.printable import printable
+from hlo_opt.reports.summary import Summary
+
+
+def read_gates(
+    limits: Sequence[str], tolerances: Sequence[str], allow_unknown: bool, settings: Settings
+) -> Gates:
+    with as_bad_usage("--limit"):
+        amounts = list(map(parse_limit, limits))
+    with as_bad_usage("--tolerance"):
+        shares = dict(map(parse_tolerance, tolerances))
+    path = None if settings.update else settings.baseline
+    baseline = _read_baseline(path) if path else None
+    return Gates(amounts, baseline, shares, allow_unknown, settings.top or DEFAULT_BLAMED)
+
+
+def _read_baseline(path: str) -> Baseline:
+    if not os.path.lexists(path):
+        raise HloError("there is no such baseline; write it with --update", source=Source(path, ""))
+    return read_json(path, partial(Baseline.from_json, path))
+
+
+def through_gates(module: Module, gates: Gates, pieces: list[Piece], settings: Settings) -> Result:
+    """Says on standard error what fails. If nothing does, `--update` adds the new baseline."""
+    if gates.baseline and gates.baseline.module not in (None, module.name):
+        warn(printable(f"the baseline is of '{gates.baseline.module}', not of '{module.name}'"))
+    summary = Summary(cost_analysis(module, settings))
+    if failures := gates.failures(summary):
+        lines = [f"'{module.name}' fails its gates", *(f"  {x}" for each in failures for x in each)]
+        tell(HloError("\n".join(map(printable, lines)), source=module.source))
+        return Result(CHECK_FAILED, pieces)
+    if not (settings.update and settings.baseline):
+        return Result(0, pieces)
+    document = summary.to_dict()
+    if not (document["complete"] or gates.allow_unknown):
+        warn("some costs are unknown, so this gate will fail without --assume or --allow-unknown")
+    text = json.dumps(document, indent=1) + "\n"  # a figure a line, so a review shows what changed
+    return Result(0, [*pieces, Piece("summary-json", settings.baseline, encode(text))])
