@@ -42,7 +42,7 @@ class Builder:
     """
 
     def __init__(self, computation: Computation | str = "main") -> None:
-        if isinstance(computation, str):
+        if not isinstance(computation, Computation):
             computation = Computation(_valid(computation))
         self.computation = computation
         self._names = Names(member.name for member in computation.instructions)
@@ -80,17 +80,16 @@ class Builder:
         **attributes: Any,
     ) -> Instruction:
         """An instruction of any opcode. Nothing is added if its shape rule refuses it."""
-        if opcode not in OPCODES:
-            raise HloError(f"unknown opcode '{opcode}'{did_you_mean(opcode, OPCODES)}")
+        if str(opcode) not in OPCODES:
+            raise HloError(f"unknown opcode '{opcode}'{did_you_mean(str(opcode), OPCODES)}")
         try:
-            for operand in operands:
-                if not isinstance(operand, Instruction):
-                    raise HloError(f"an operand must be an instruction, not {operand!r}")
-            self.computation.require(operands)
+            self._require_members("an operand", operands)
             decoded, callees = _decode(opcode, attributes)
             if opcode == "compare" and operands:
                 decoded = without_usual_order(decoded, operands[0].shape)
-            site = site_of(opcode, operands, decoded, callees, (shape and _shape(shape)) or None)
+            site = site_of(
+                opcode, operands, decoded, callees, None if shape is None else _shape(shape)
+            )
             if site.declared:
                 check_shape(site)
             result = site.declared or infer_shape(site)
@@ -98,6 +97,8 @@ class Builder:
             raise HloError(f"{opcode}: {error.message}") from None
         if isinstance(metadata, dict):
             metadata = Metadata(checked_metadata(metadata))
+        elif not isinstance(metadata, Metadata | None):
+            raise HloError(f"metadata is a dict, or that of an instruction, not {metadata!r}")
         name = self._names.fresh(_valid(name or opcode))
         return Instruction(
             self.computation, name, opcode, result, operands, decoded, callees, metadata
@@ -107,16 +108,24 @@ class Builder:
         """The computation. Its root is `root`, or else the last instruction."""
         if root is None and not len(self.computation):
             raise HloError(f"computation '{self.computation.name}' is empty")
-        self.computation.root = root or self.computation.instructions[-1]
+        root = self.computation.instructions[-1] if root is None else root
+        self._require_members("the root", [root])
+        self.computation.root = root
         return self.computation
 
-    def build_module(self, root: Instruction | None = None, name: str | None = None) -> Module:
+    def build_module(self, root: Instruction | None = None, *, name: str | None = None) -> Module:
         """A module with this computation as its entry, and all that it calls."""
         module = Module(_valid(name or self.computation.name), self.build(root))
         names = Names()
         for computation in reversed(module.computations):
             computation.name = names.fresh(computation.name)
         return module
+
+    def _require_members(self, role: str, instructions: Sequence[Instruction]) -> None:
+        for instruction in instructions:
+            if not isinstance(instruction, Instruction):
+                raise HloError(f"{role} must be an instruction, not {instruction!r}")
+        self.computation.require(instructions)
 
     def __getattr__(self, method: str) -> Callable[..., Instruction]:
         # `and`, `or` and `not` are spelled with a `_` after them.
@@ -131,6 +140,8 @@ class Builder:
 
 
 def _valid(name: str) -> str:
+    if not isinstance(name, str):
+        raise HloError(f"a name is a string, not {name!r}")
     if name in ELEMENT_TYPES:
         raise HloError(f"'{name}' is not a name: XLA keeps it for the element type")
     if not re.fullmatch(NAME, name):
@@ -195,14 +206,10 @@ def _value(field: Field, given: Any) -> Any:
     """Going through the text checks a value, and gives the form that the reader would."""
     codec = CODECS[field.type]
     try:
-        is_text = isinstance(given, str) and field.type not in _STRING_TYPES
-        text = (
-            given
-            if is_text
-            else repr(float(given))
-            if field.type == "float"
-            else codec.write(given)
-        )
+        if isinstance(given, str) and field.type not in _STRING_TYPES:
+            text = given
+        else:
+            text = repr(float(given)) if field.type == "float" else codec.write(given)
         value = codec.decode(syntax.parse(codec.rule, text))
         return one_of(value, field.choices) if field.choices else value
     except (HloError, TypeError, ValueError, AttributeError) as error:

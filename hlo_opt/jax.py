@@ -5,7 +5,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from hlo_opt.api.guards import collector_paused
+from hlo_opt.api.guards import collector_paused, require_count
 from hlo_opt.api.protos import from_proto
 from hlo_opt.diagnostics import HloError, HloWarning
 from hlo_opt.proto.messages import message_class, to_binary
@@ -17,11 +17,12 @@ __all__ = ["install", "uninstall"]
 _NAME = "hlo-opt-schedule"
 
 
-def install(effort: int = 2) -> None:
+def install(*, effort: int = 2) -> None:
     """Reorder each CPU compile from now on, so that it needs less temporary memory.
 
     What JAX has compiled already stays as it is, until `jax.clear_caches()`.
     """
+    require_count("effort", effort)
     uninstall()  # a name that is registered twice runs twice
     xla = _extension()
     xla.register_hlo_module_transformation(

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo_opt.api.guards import working_on
+from hlo_opt.api.guards import require_count, working_on
 from hlo_opt.interpreter.arguments import checked_arguments
 from hlo_opt.interpreter.control_flow import MAX_ITERATIONS
 from hlo_opt.interpreter.program import Program
@@ -19,6 +19,8 @@ def evaluate(
 
     A tuple parameter takes a Python tuple, or its arrays one by one. `seed` is for `rng`.
     """
+    require_count("seed", seed)
+    require_count("max_iterations", max_iterations)
     with working_on(module):
         program, generator = Program(module), np.random.default_rng(seed)
         arguments = checked_arguments(program.inputs, _leaves(arrays))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from hlo_opt.analysis import verifier
 from hlo_opt.api.files import read_bytes
-from hlo_opt.api.guards import working_on
+from hlo_opt.api.guards import require_type, working_on
 from hlo_opt.ir.module import Module
 from hlo_opt.passes.base import Pass
 from hlo_opt.passes.pipeline import PassStatistics, run_passes
@@ -13,12 +13,20 @@ from hlo_opt.text.printer import print_module
 
 
 def optimize(
-    module: Module, passes: str | Pass | Iterable[str | Pass], verify: bool = True
+    module: Module, passes: str | Pass | Iterable[str | Pass], *, verify: bool = True
 ) -> list[PassStatistics]:
     """Run passes in place: a string as `--passes` takes it, or a list of those and of passes."""
     steps: list[Pass] = []
-    for item in [passes] if isinstance(passes, str | Pass) else passes:
-        steps += parse_passes(item, read_bytes) if isinstance(item, str) else [item]
+    for item in (
+        passes if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]
+    ):
+        require_type("a pass", item, str | Pass, "a string or an instance of Pass")
+        if isinstance(item, str):
+            steps += parse_passes(item, read_bytes)
+        elif hasattr(item, "name"):
+            steps.append(item)
+        else:
+            raise TypeError(f"the pass {type(item).__name__} needs a class attribute 'name'")
     with working_on(module):
         return list(run_passes(module, steps, verify))
 
@@ -29,7 +37,13 @@ def verify(module: Module) -> None:
         verifier.verify(module)
 
 
-def to_text(module: Module, style: str = "default") -> str:
-    """HLO text in the `default`, `short` or `canonical` style."""
+def to_text(module: Module, style: str = "default", *, mask_kernels: bool = False) -> str:
+    """HLO text in the `default`, `short` or `canonical` style.
+
+    `mask_kernels` leaves kernel payloads, which hold file paths, out of canonical text.
+    """
+    require_type("style", style, str, "a string")
+    if mask_kernels and style != "canonical":
+        raise ValueError("mask_kernels needs style='canonical'")
     with working_on(module):
-        return print_module(module, style)
+        return print_module(module, style, mask_kernels)

@@ -2,7 +2,7 @@
 
 from typing import overload
 
-from hlo_opt.api.guards import collector_paused, working_on
+from hlo_opt.api.guards import collector_paused, require_type, working_on
 from hlo_opt.api.reading import format_of, parse_proto
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.schedule import HloSchedule
@@ -23,17 +23,19 @@ def to_proto(item: Module | HloSchedule) -> bytes:
 
 
 @overload
-def from_proto(data: bytes, verify: bool = True) -> Module: ...
+def from_proto(data: bytes | str, *, verify: bool = True) -> Module: ...
 @overload
-def from_proto(data: bytes, *, schedule_of: Module) -> HloSchedule: ...
+def from_proto(data: bytes | str, *, schedule_of: Module) -> HloSchedule: ...
 def from_proto(
-    data: bytes, verify: bool = True, *, schedule_of: Module | None = None
+    data: bytes | str, *, verify: bool = True, schedule_of: Module | None = None
 ) -> Module | HloSchedule:
     """Read an HloModuleProto or HloProto, binary or text. `verify` checks its shapes.
 
     With `schedule_of`, read an HloScheduleProto of that module. It is verified, but not assigned.
     """
+    require_type("data", data, bytes | bytearray | memoryview | str, "bytes or text")
     data = data.encode() if isinstance(data, str) else bytes(data)
     if schedule_of is not None:
+        require_type("schedule_of", schedule_of, Module, "a Module")
         return read_schedule(schedule_of, _NAME, data)
     return parse_proto(_NAME, data, format_of(data), verify)
