@@ -8,7 +8,7 @@ from hlo_opt.reports.gates_baseline import Baseline
 from hlo_opt.reports.gates_blame import blame, spell
 from hlo_opt.reports.gates_options import Tolerances, tolerance_for
 from hlo_opt.reports.summary import COSTS, COUNT, PEAK, Summary, parts_of
-from hlo_opt.reports.summary_counts import loops_that_hide
+from hlo_opt.reports.summary_counts import callers_that_hide
 
 DEFAULT_BLAMED = 3
 _TOLD_IN_FULL = 3  # one edit changes many counts, and their lines would bury the rest
@@ -95,9 +95,9 @@ class Gates(NamedTuple):
         doubtful = [metric for metric in gated if metric in COSTS]
         culprits = list(analysis.unknown) if doubtful else []
         for metric in () if doubtful else gated:
-            if loops := loops_that_hide(metric.removeprefix(COUNT), analysis):
+            if callers := callers_that_hide(metric.removeprefix(COUNT), analysis):
                 doubtful.append(metric)
-                culprits += [loop for loop in loops if loop not in culprits]
+                culprits += [site for site in callers if site not in culprits]
         if culprits:
             yield [
                 f"{counted(len(culprits), 'cost')} unknown, so there is only a lower bound for"

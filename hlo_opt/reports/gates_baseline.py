@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hlo_opt.analysis.cost.checks import fields_of, whole_number
-from hlo_opt.diagnostics import HloError, Source
+from hlo_opt.diagnostics import HloError, Source, did_you_mean
 from hlo_opt.reports.document import SCHEMA_VERSION
 from hlo_opt.reports.gates_options import require_metric
 from hlo_opt.reports.summary import COSTS, COUNT, PEAK
 
 _CONTEXT = "devices", "per_device", "scheduled", "fused"
+_DONATION = {"aliased_bytes", "output_bytes"}
 
 
 class Baseline(NamedTuple):
@@ -27,7 +28,7 @@ class Baseline(NamedTuple):
         fields = fields_of(document, "a baseline")
         if not fields.keys() >= {"schema", "context", "metrics"}:
             raise HloError("this is not a summary-json document; write one with --update")
-        if fields["schema"] != SCHEMA_VERSION:
+        if whole_number(fields["schema"], "'schema'") != SCHEMA_VERSION:
             raise HloError(f"its schema is not {SCHEMA_VERSION}, the only one that we know")
         metrics = fields_of(fields["metrics"], "'metrics'")
         for name in metrics:
@@ -35,6 +36,10 @@ class Baseline(NamedTuple):
                 require_metric(name)
         if missing := [name for name in (*COSTS, PEAK) if name not in metrics]:
             raise HloError(f"'metrics' lacks '{missing[0]}'")
+        # Later releases may add keys, but a mistyped one of these would turn a gate off.
+        for key in sorted(fields.keys() - _DONATION):
+            if not fields.keys() >= _DONATION and (near := did_you_mean(key, _DONATION)):
+                raise HloError(f"unknown key '{key}'{near}")
         return cls(
             file,
             fields.get("module"),

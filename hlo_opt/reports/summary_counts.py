@@ -8,6 +8,9 @@ from hlo_opt.analysis.cost.collectives import COLLECTIVES, DONE_TARGETS, continu
 from hlo_opt.analysis.cost.frames import Frame
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import callees_first
+from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
+
+_RUNNING_STEPS = CONTROL_FLOW_OPCODES | {"fusion"}  # a reducer is a part of its caller's operation
 
 
 def plain_opcode(opcode: str) -> str | None:
@@ -43,20 +46,19 @@ def count_opcodes(analysis: CostAnalysis) -> Counter[str]:
 
 
 def with_fused(computation: Computation) -> Iterator[Instruction]:
-    """Its instructions, and the operations inside its fusions."""
+    """Its instructions, and the operations inside its fusions and in what those call."""
     yield from computation.instructions
-    fusions = [site for site in computation.call_sites if site.opcode == "fusion"]
-    while fusions:
-        body = fusions.pop().callees[0]
-        yield from (member for member in body.instructions if member.opcode != "parameter")
-        fusions += [site for site in body.call_sites if site.opcode == "fusion"]
+    sites = [site for site in computation.call_sites if site.opcode == "fusion"]
+    while sites:
+        for body in sites.pop().callees:
+            yield from (member for member in body.instructions if member.opcode != "parameter")
+            sites += [site for site in body.call_sites if site.opcode in _RUNNING_STEPS]
 
 
-def loops_that_hide(opcode: str, analysis: CostAnalysis) -> list[Instruction]:
-    """The loops without a trip count that hold the opcode, whose count is then a lower bound."""
+def callers_that_hide(opcode: str, analysis: CostAnalysis) -> list[Instruction]:
+    """What runs the opcode we know not how often, such as a loop without a trip count."""
     return [
-        loop
-        for loop in analysis.unknown
-        if loop.opcode == "while"
-        and any(opcode in map(counted_as, c.instructions) for c in callees_first(loop.callees))
+        site
+        for site in analysis.unknown
+        if any(opcode in map(counted_as, c.instructions) for c in callees_first(site.callees))
     ]

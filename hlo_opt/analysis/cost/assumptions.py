@@ -20,14 +20,10 @@ class Assumptions(NamedTuple):
     @classmethod
     def from_json(cls, document: object) -> "Assumptions":
         top = fields_of(document, "the assumptions", cls._fields)
-        kernels = fields_of(top.get("kernels", {}), "'kernels'")
-        loops = fields_of(top.get("trip_counts", {}), "'trip_counts'")
+        kernels, loops = (_by_name(top.get(key, {}), f"'{key}'") for key in cls._fields)
         return cls(
-            {name.removeprefix("%"): _figures(name, given) for name, given in kernels.items()},
-            {
-                name.removeprefix("%"): whole_number(trips, f"the trip count of '{name}'")
-                for name, trips in loops.items()
-            },
+            {name: _figures(name, given) for name, given in kernels.items()},
+            {name: whole_number(n, f"the trip count of '{name}'") for name, n in loops.items()},
         )
 
     def check_names(self, module: Module) -> None:
@@ -59,6 +55,15 @@ def _kernel_names(instruction: Instruction) -> tuple[str, ...]:
     if instruction.opcode in TRANSFERS or instruction.opcode not in OPCODES:
         return instruction.name, instruction.opcode
     return ()
+
+
+def _by_name(document: object, what: str) -> dict[str, object]:
+    """A name may have the `%` that it has in the text."""
+    fields = fields_of(document, what)
+    for name in fields:
+        if f"%{name}" in fields:
+            raise HloError(f"{what} has both '{name}' and '%{name}'")
+    return {name.removeprefix("%"): value for name, value in fields.items()}
 
 
 def _figures(name: str, document: object) -> dict[str, int]:
