@@ -1,8 +1,9 @@
 """What must hold for any bytes: they are refused with a message, or they survive a round trip."""
 
 import hlo_opt
-from hlo_opt.api.reading import parse_bytes
+from hlo_opt.api.reading import format_of, parse_bytes
 from hlo_opt.ir.module import Module
+from hlo_opt.text.reader import read
 
 
 def check(data: bytes) -> None:
@@ -12,6 +13,8 @@ def check(data: bytes) -> None:
         assert str(error).startswith("in:")
         return
     text = hlo_opt.to_text(module)
+    if format_of(data) == "hlo":
+        assert hlo_opt.to_text(read(module.source, fast=False)) == text
     try:
         hlo_opt.verify(module)
     except hlo_opt.HloError as error:

@@ -1,7 +1,8 @@
 """Errors and warnings, and where in the input they point."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 TRUNCATED = "; is the file truncated?"  # the end of a message
@@ -101,6 +102,15 @@ class HloWarning(_Diagnostic, UserWarning):
 
 def warn(message: str, offset: int | None = None, source: Source | None = None) -> None:
     warnings.warn(HloWarning(message, offset, source), stacklevel=2)
+
+
+@contextmanager
+def out_of_memory_refused(name: str) -> Iterator[None]:
+    """An input within the limits can still be more than this process is allowed to hold."""
+    try:
+        yield
+    except MemoryError:
+        raise HloError("there is not enough memory to read it", source=Source(name, "")) from None
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hlo_opt.diagnostics import HloError, counted
+from hlo_opt.diagnostics import TRUNCATED, HloError, counted
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.shapes import Ints, ProgramShape, commas, compatible
 
@@ -15,7 +15,7 @@ def header_errors(module: Module, just_read: bool) -> Iterator[HloError]:
         if problem := parameters or _result_mismatch(declared, actual):
             # A dump that is cut off between two computations still parses.
             unmarked = module.source is not None and "ENTRY" not in module.source.text
-            doubt = "; is the file truncated?" if just_read and (parameters or unmarked) else ""
+            doubt = TRUNCATED if just_read and (parameters or unmarked) else ""
             yield HloError(f"the entry '{entry.name}' {problem}{doubt}", entry.offset)
             return
     for problem in _sharing_problems(module, actual):

@@ -1,10 +1,12 @@
 """From a path to bytes, and from bytes to text."""
 
 import io
-import json
 
-from hlo_opt.diagnostics import HloError, Source
+from hlo_opt.diagnostics import HloError, Source, out_of_memory_refused
 from hlo_opt.ir.limits import MAX_INPUT_BYTES
+from hlo_opt.text.sources import decode
+
+__all__ = ["decode", "read_bytes"]
 
 _GZIP_MARK = b"\x1f\x8b"
 
@@ -12,21 +14,13 @@ _GZIP_MARK = b"\x1f\x8b"
 def read_bytes(path: str | int, name: str | None = None) -> bytes:
     """A file's contents, unpacked if it is gzip. `path` may be the number of an open file."""
     place = Source(name or str(path), "")
-    try:
-        with open(path, "rb", closefd=isinstance(path, str)) as file:
-            data = _within_limit(file, place)
-    except OSError as error:
-        raise HloError(f"cannot read it: {error.strerror}", source=place) from None
-    return _unpacked(data, place) if data.startswith(_GZIP_MARK) else data
-
-
-def decode(name: str, data: bytes) -> Source:
-    """HLO's strings are bytes, so those that are not text pass through unchanged."""
-    try:
-        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "surrogateescape")
-        return Source(name, text.read())
-    except UnicodeError:
-        raise HloError("this is not text", source=Source(name, "")) from None
+    with out_of_memory_refused(place.name):
+        try:
+            with open(path, "rb", closefd=isinstance(path, str)) as file:
+                data = _within_limit(file, place)
+        except OSError as error:
+            raise HloError(f"cannot read it: {error.strerror}", source=place) from None
+        return _unpacked(data, place) if data.startswith(_GZIP_MARK) else data
 
 
 def _unpacked(data: bytes, place: Source) -> bytes:

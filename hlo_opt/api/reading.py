@@ -5,7 +5,7 @@ import os
 from hlo_opt.analysis import verifier
 from hlo_opt.api.files import decode, read_bytes
 from hlo_opt.api.guards import collector_paused
-from hlo_opt.diagnostics import Source
+from hlo_opt.diagnostics import Source, out_of_memory_refused
 from hlo_opt.ir.module import Module
 from hlo_opt.text.reader import read
 
@@ -42,7 +42,7 @@ def format_of(data: bytes) -> str:
 
 
 def parse_source(source: Source, check_shapes: bool) -> Module:
-    with collector_paused():
+    with collector_paused(), out_of_memory_refused(source.name):
         module = read(source)
         verifier.verify(module, shapes=check_shapes)
     return module
@@ -51,7 +51,7 @@ def parse_source(source: Source, check_shapes: bool) -> Module:
 def parse_proto(name: str, data: bytes, format_: str, check_shapes: bool) -> Module:
     from hlo_opt.proto.modules import read_binary, read_text
 
-    with collector_paused():
+    with collector_paused(), out_of_memory_refused(name):
         module = read_text(decode(name, data)) if format_ == "pbtxt" else read_binary(name, data)
         verifier.verify(module, shapes=check_shapes)
     return module

@@ -1,6 +1,9 @@
 """Tells protos from HLO text by how they begin. It does not import protobuf."""
 
+import json
 import re
+
+from hlo_opt.text.sources import OPENING_FENCE
 
 # A message starts with the tag of a low field, and soon has a byte that no text has.
 _BINARY = (
@@ -9,18 +12,20 @@ _BINARY = (
 )
 _COMMENTS = r"(?:\s|#.*)*+"
 _TEXT = (
-    rf"(?:\xef\xbb\xbf)?{_COMMENTS}"
+    rf"(?:{OPENING_FENCE})?{_COMMENTS}"
     r"(?:(?:name|entry_computation_name|id|entry_computation_id)\s*:\s*[\"'0-9]"
     r"|(?:hlo_module|buffer_assignment|computations|host_program_shape|sequences)"
     rf"\s*:?\s*[{{<]{_COMMENTS}(?:\w+\s*[:{{<]|\Z))"
 )
+_BYTES_LOOKED_AT = 1 << 16
 
 
 def proto_format(data: bytes) -> str | None:
     """`pb`, `pbtxt`, or None for what is neither."""
     if re.match(_BINARY, data):
         return "pb"
-    return "pbtxt" if re.match(_TEXT.encode(), data) else None
+    start = data[:_BYTES_LOOKED_AT].decode(json.detect_encoding(data), "replace")
+    return "pbtxt" if re.match(_TEXT, start) else None
 
 
 def first_field(text: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, EncodeError
 
-from hlo_opt.diagnostics import HloError, Source
+from hlo_opt.diagnostics import TRUNCATED, HloError, Source
 from hlo_opt.grammar_files import read_grammar_file
 
 # The classes are made at run time, so there are no types for their fields.
@@ -47,15 +47,22 @@ def from_text(name: str, source: Source) -> Message:
     from google.protobuf import text_format
 
     try:
-        return text_format.Parse(source.text, message_class(name)())
+        message = text_format.Parse(source.text, message_class(name)())
     except text_format.ParseError as error:
         problem = re.sub(r"(?s)^\d+:\d+ : (?:'.*?': )?", "", str(error))
         lines_before = source.text.split("\n")[: (error.GetLine() or 1) - 1]
         offset = sum(len(line) + 1 for line in lines_before) + (error.GetColumn() or 1) - 1
         offset = min(offset, len(source.text.rstrip()))
-        raise HloError(f"bad {name}: {problem[:200]}", offset, source) from None
-    except (RecursionError, ValueError):
+        doubt = "" if "\n" in source.text[offset:].rstrip() else TRUNCATED
+        raise HloError(f"bad {name}: {problem[:200]}{doubt}", offset, source) from None
+    except ValueError:
         raise HloError(f"bad {name}: it is not valid text format", source=source) from None
+    except RecursionError:
+        message = None
+    # The binary parser limits the nesting and the text parser does not, so go through both.
+    if message is None or from_binary(name, message.SerializeToString()) is None:
+        raise HloError("a proto may be nested at most 100 deep", source=source)
+    return message
 
 
 def to_binary(message: Message) -> bytes:

@@ -12,6 +12,7 @@ from hlo_opt.proto.messages import Message, message_class
 from hlo_opt.proto.numbering import ProtoHint
 from hlo_opt.proto.reader import read_module
 from hlo_opt.proto.writer import write_module
+from hlo_opt.text.sources import unfenced
 
 
 def read_binary(name: str, data: bytes) -> Module:
@@ -24,12 +25,12 @@ def read_binary(name: str, data: bytes) -> Module:
 
 
 def read_text(source: Source) -> Module:
+    source = unfenced(source)
     if first_field(source.text) in ("hlo_module", "buffer_assignment"):
         container = messages.from_text("HloProto", source)
     else:
-        container = message_class("HloProto")(
-            hlo_module=messages.from_text("HloModuleProto", source)
-        )
+        container = message_class("HloProto")()
+        container.hlo_module.CopyFrom(messages.from_text("HloModuleProto", source))
     return _read(container, Source(source.name, ""))
 
 

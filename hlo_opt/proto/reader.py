@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from hlo_opt.diagnostics import HloError, Source
+from hlo_opt.diagnostics import TRUNCATED, HloError, Source
 from hlo_opt.ir.attributes import Attributes
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import Module
@@ -61,7 +61,7 @@ class _Reader:
     def module(self) -> Module:
         proto = self._proto
         if not proto.HasField("host_program_shape"):
-            raise HloError("the module has no host_program_shape; is the file truncated?")
+            raise HloError(f"the module has no host_program_shape{TRUNCATED}")
         for stored in proto.computations:
             self._computation(stored)
         computations = [*self._computations.values()]
@@ -80,12 +80,12 @@ class _Reader:
     def _entry(self) -> Computation:
         number, name = self._proto.entry_computation_id, self._proto.entry_computation_name
         if number not in self._computations:
-            raise HloError(f"no computation has the entry's id {number}; is the file truncated?")
+            raise HloError(f"no computation has the entry's id {number}{TRUNCATED}")
         entry = self._computations[number]
         # An id that was cut off reads as 0.
         others = {c.name for c in self._computations.values() if c is not entry}
         if not number and name in others:
-            raise HloError(f"the entry is '{name}', but its id is missing; is the file truncated?")
+            raise HloError(f"the entry is '{name}', but its id is missing{TRUNCATED}")
         return entry
 
     def _header(self) -> Attributes:

@@ -8,6 +8,7 @@ from hlo_opt.proto import detection, messages, modules
 from hlo_opt.proto.messages import Message, message_class
 from hlo_opt.proto.numbering import Numbering, ProtoHint, unique_names
 from hlo_opt.proto.sequences import read_sequences, verified_schedule, write_sequences
+from hlo_opt.text.sources import decode, unfenced
 
 Sequences = dict[Computation, list[Instruction]]
 
@@ -54,7 +55,7 @@ def _may_be_renumbered(module: Module, stored: object) -> bool:
 def _stored(name: str, data: bytes) -> Module | Message:
     format_ = detection.proto_format(data)
     if format_ == "pbtxt":
-        source = Source(name, messages.to_string(data).removeprefix("\ufeff"))
+        source = unfenced(decode(name, data))
         if detection.first_field(source.text) == "sequences":
             return messages.from_text("HloScheduleProto", source)
         return modules.read_text(source)

@@ -16,7 +16,7 @@ from hlo_opt.text.attribute_reader import Decoded
 from hlo_opt.text.literal_reader import is_lone_element
 from hlo_opt.text.old_spellings import modernized, without_shapes
 from hlo_opt.text.statements import Written
-from hlo_opt.text.sugar import THREAD, Hint, divide_attributes, hint_of, wrapped_opcode
+from hlo_opt.text.sugar import THREAD, Hint, divide_attributes, hint_of, own_keys, wrapped_opcode
 
 
 class Body:
@@ -84,7 +84,8 @@ class Body:
             self._assembler.note_unknown_opcode(opcode, offset)
         if opcode in ("async-update", "async-done"):
             # Older releases repeat these from the start.
-            written = [item for item in written if item.key not in ("calls", THREAD)]
+            repeated = {"calls", THREAD, *(own_keys(wrapped) - OPCODES[opcode].schema.keys())}
+            written = [item for item in written if item.key not in repeated]
         if wrapped and opcode == "async-start":
             decoded, callees = self._wrap(name, wrapped, shape, written, offset)
         else:
@@ -126,6 +127,8 @@ class Body:
         if written:
             decoded = self._assembler.attributes.read(COMPUTATION_SCHEMA, written)
             computation.attributes = decoded.attributes
+        if "token" in self.scope:  # a usual name until it became a type's; XLA now refuses it
+            self.name_later(self.scope["token"]).name = "token_"
         if self._unnamed:
             names = Names(self.scope)
             for instruction in self._unnamed:

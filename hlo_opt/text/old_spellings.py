@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from hlo_opt.diagnostics import HloError
+from hlo_opt.ir.limits import MAX_NESTING
 from hlo_opt.text.statements import Written
 
 RETIRED_COMPARISONS = {
@@ -25,7 +26,7 @@ _RENAMED_KEYS = {
 _GONE_KEYS = {"barrier": "remove it", "replica_group_ids": "write replica_groups={{0,1},{2,3}}"}
 # Before tokens, these took one operand fewer.
 _WITHOUT_TOKEN = {"infeed": 0, "outfeed": 1, "recv": 0, "send": 1}
-_ARRAY_SHAPE = r"[a-z]\w*\[[0-9,]*\](?:\{[0-9,]*\})?"
+_ARRAY_SHAPE = r"\b[a-z]\w*\[[0-9,]*\](?:\{[0-9,]*\})?"
 
 
 def modernized(
@@ -35,27 +36,40 @@ def modernized(
         raise HloError("tuple-select is retired; select each element, or use a conditional", offset)
     if _WITHOUT_TOKEN.get(opcode) == operand_count:
         raise HloError(f"{opcode} without a token is retired; pass it after-all()", offset)
+    if opcode == "sort" and not written[1:] and all(item.key == "dimensions" for item in written):
+        raise HloError("sort without a comparator is retired; give it to_apply=...", offset)
     items = []
     for item in written:
         if item.key in _GONE_KEYS and item.text != '""':
             raise HloError(f"'{item.key}' is retired; {_GONE_KEYS[item.key]}", item.offset)
         if item.key == "is_cross_program_prefetch":
+            if item.text not in ("true", "false"):
+                raise HloError(f"'{item.key}' must be true or false", item.offset)
             index = item._replace(key="cross_program_prefetch_index", text="0")
             items += [index] if item.text == "true" else []
-        elif item.key not in _GONE_KEYS:
-            items.append(
-                item._replace(key=_RENAMED_KEYS[item.key]) if item.key in _RENAMED_KEYS else item
-            )
+        elif item.key == "sharding" and re.search(r"[\]}] devices=", item.text):
+            items.append(item._replace(text=re.sub(f"{_ARRAY_SHAPE} (?=devices=)", "", item.text)))
+        elif item.key in _RENAMED_KEYS:
+            items.append(item._replace(key=_RENAMED_KEYS[item.key]))
+        elif item.key not in _GONE_KEYS and item.key != "async_group_id":
+            items.append(item)
     if opcode in RETIRED_COMPARISONS:
         return "compare", [Written("direction", RETIRED_COMPARISONS[opcode], offset), *items]
     return "all-reduce" if opcode == "cross-replica-sum" else opcode, items
 
 
+def retired_layout(text: str, offset: int | None) -> str:
+    """The message for a syntax error at `offset`, if it is within `f32[9]sparse{10}`."""
+    near = text[max(offset - len("]sparse"), 0) : offset + len("sparse{")] if offset else ""
+    return "sparse{N} layouts are retired; use a dense array" if "]sparse{" in near else ""
+
+
 def without_shapes(literal: Written) -> Written:
     """A literal once repeated its shape, and each of its elements'. Blanks keep the offsets."""
     text = re.sub(_ARRAY_SHAPE, lambda shape: "\0" * len(shape[0]), literal.text)
-    found = 1
-    while found:
+    for _ in range(MAX_NESTING):
         text, found = re.subn(r"\(\s*\0[\0\s,]*\)", lambda shape: "\0" * len(shape[0]), text)
+        if not found:
+            break
     # The line break has the literal printed afresh.
     return literal._replace(text=text.replace("\0", " ") + "\n")

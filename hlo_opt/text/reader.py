@@ -3,39 +3,41 @@
 import re
 from collections.abc import Sequence
 
-from hlo_opt.diagnostics import HloError, Source
+from hlo_opt.diagnostics import TRUNCATED, HloError, Source
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.limits import MAX_INLINE_DEPTH
 from hlo_opt.ir.metadata import StackTables
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.opcodes import MODULE_SCHEMA
 from hlo_opt.ir.schedule import HloSchedule
-from hlo_opt.text import syntax
+from hlo_opt.text import syntax, truncation
 from hlo_opt.text.assembler import Assembler
 from hlo_opt.text.attribute_reader import Decoded
 from hlo_opt.text.body import Body
 from hlo_opt.text.fast_path import FastPath
 from hlo_opt.text.notes import TABLE_TITLES, read_tables
+from hlo_opt.text.old_spellings import retired_layout
 from hlo_opt.text.shortcuts import STRING, Shortcuts
+from hlo_opt.text.sources import unfenced
 from hlo_opt.text.statements import Operation, Reference, Span, Statement, Written
 from hlo_opt.text.sugar import ModuleHint
 
 _BLANKS = re.compile(r"(?:[ \t\r\n]+|/\*[\s\S]*?\*/|//[^\r\n]*)*")
 _WORD = re.compile(r"[-.\w]*")
 _TIDY_ROWS = (rf"(?:[0-9]+ {STRING}\n)*", r"(?:[0-9]+ \{(?:[a-z_]+=[0-9]+ ?)*\}\n)*")
-_FENCED = r"(?s)(\s*)```[^\n`]*(\n.*)```\s*"
 _STABLEHLO = r"#loc|module\s*[@{]|module attributes|func\.func|\"?builtin\.module|ML\udcefR"
 
 
 def read(source: Source, *, fast: bool = True) -> Module:
     """With `fast` off, every statement goes through the full grammar. The result is the same."""
-    if fenced := "```" in source.text[:200] and re.fullmatch(_FENCED, source.text):
-        # The opening line becomes a blank one, so that errors keep their line numbers.
-        source = source._replace(text=fenced[1] + fenced[2])
+    source = unfenced(source)
     try:
         return _Reader(source, fast).module()
     except HloError as error:
-        raise HloError(error.message, error.offset, source) from None
+        message = retired_layout(source.text, error.offset) or error.message
+        if not message.endswith(TRUNCATED):
+            message += truncation.doubt(source.text, error.offset)
+        raise HloError(message, error.offset, source) from None
 
 
 class _Reader:
@@ -64,7 +66,9 @@ class _Reader:
         elif lone := self._lone_instruction(position):
             return self._finish("_", lone, header._replace(is_scheduled=True), None)
         tables, position = self._tables(position)
-        entry = self._computations(position)
+        entry, head = self._computations(position)
+        if name and not head.marked:
+            truncation.check_unmarked_entry(head, header.attributes, self._source)
         return self._finish(name or f"module_{entry.name}", entry, header, tables)
 
     def _finish(
@@ -101,7 +105,8 @@ class _Reader:
         tables: list[list[str]] = []
         for title in TABLE_TITLES:
             if self._word(position) != title:
-                raise HloError(f"expected the table {title}", position)
+                doubt = TRUNCATED if position == len(self._text) else ""
+                raise HloError(f"expected the table {title}{doubt}", position)
             position = self._skip(position + len(title))
             holds_records = len(tables) >= 2
             tidy = self._fast and re.compile(_TIDY_ROWS[holds_records]).match(self._text, position)
@@ -116,10 +121,10 @@ class _Reader:
             tables.append(rows)
         return read_tables(tables), position
 
-    def _computations(self, position: int) -> Computation:
-        """Read to the end of the text, and return the entry."""
-        entry = computation = None
-        while computation is None or (position := self._skip(position)) < len(self._text):
+    def _computations(self, position: int) -> tuple[Computation, Statement]:
+        """Read to the end of the text. Returns the entry, or else the last one, and its head."""
+        entry: tuple[Computation, Statement] | None = None
+        while entry is None or (position := self._skip(position)) < len(self._text):
             head, position = (self._fast and self._fast.head(position)) or self._head(position)
             body = Body(self._assembler, self._assembler.begin(head.name, head.offset))
             position = self._instructions(body, position)
@@ -132,11 +137,11 @@ class _Reader:
                 )
                 written = self._written(tail.attributes)
             computation = body.finish(head.result, written)
-            if head.marked:
-                if entry is not None:
-                    raise HloError(f"'{entry.name}' is already the ENTRY", head.offset)
-                entry = computation
-        return entry or computation
+            if entry is None or not entry[1].marked:
+                entry = computation, head
+            elif head.marked:
+                raise HloError(f"'{entry[0].name}' is already the ENTRY", head.offset)
+        return entry
 
     def _head(self, position: int) -> tuple[Statement, int]:
         if self._word(position) == "HloModule":
@@ -201,6 +206,9 @@ class _Reader:
             try:
                 statement, _ = syntax.parse_statement("lone_instruction", self._text, position)
             except HloError as error:
+                if self._holds_several_instructions(position):
+                    problem = "several instructions need a computation: ENTRY main { ... }"
+                    raise HloError(problem, position) from None
                 raise max(not_a_head, error, key=lambda e: e.offset or 0) from None
         body = Body(self._assembler, self._assembler.begin("_", position))
         operands = list(statement.operation.operands)
@@ -215,6 +223,14 @@ class _Reader:
         statement = statement._replace(name=statement.name or operation.opcode, operation=operation)
         body.name_later(self._instruction(body, statement))
         return body.finish(None, ())
+
+    def _holds_several_instructions(self, position: int) -> bool:
+        try:
+            for _ in range(2):
+                _, position = syntax.parse_statement("next_instruction", self._text, position)
+        except HloError:
+            return False
+        return True
 
     def _written(self, attributes: Sequence[tuple[str, Span]]) -> list[Written]:
         return [Written(key, self._text[start:end], start) for key, (start, end) in attributes]

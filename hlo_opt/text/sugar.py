@@ -50,15 +50,20 @@ def wrapped_opcode(opcode: str, shape: Shape | None, operands: Sequence[Instruct
     return wrapped if is_distinct else ""
 
 
+def own_keys(opcode: str) -> set[str]:
+    """Of the attributes of an opcode, those that not every instruction may have."""
+    return opcode_row(opcode).schema.keys() - COMMON.keys()
+
+
 def divide_attributes(
     opcode: str, written: Sequence[Written]
 ) -> tuple[list[Written], list[Written]]:
     """Those of an `X-start` that are X's, and those that are the start's."""
-    own_keys = opcode_row(opcode).schema.keys() - COMMON.keys()
+    inner_keys = own_keys(opcode)
     inner: list[Written] = []
     outer: list[Written] = []
     for item in written:
-        if item.key in own_keys:
+        if item.key in inner_keys:
             is_inner = item.key != _ALIASING or all(other.key != _ALIASING for other in inner)
         else:
             # An unknown key is X's, unless it stands among the start's.

@@ -130,7 +130,7 @@ def _explain(
     names = getattr(error, "expected", None) or getattr(error, "allowed", None) or ()
     if text.startswith("/*", offset) or (found in ('"', "'") and "STRING" in names):
         what = "comment" if found == "/" else "string"
-        return HloError(f"this {what} is never closed", offset)
+        return HloError(f"this {what} is never closed{TRUNCATED}", offset)
     wanted = sorted({_describe(parser, name) for name in names} - {""})
     problem = f"unexpected end of {whole}" if at_end else f"unexpected {found!r}"
     if 0 < len(wanted) <= 4 and not problem.endswith("?"):

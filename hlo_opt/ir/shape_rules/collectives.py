@@ -48,7 +48,9 @@ def _group_size(site: Site) -> int | None:
 
 def _like_written(shapes: Sequence[Shape], written: Shape | None) -> Shape:
     """These shapes as one. A lone array may stand in a tuple too."""
-    is_wrapped = written is not None and written.is_tuple and not shapes[0].is_tuple
+    is_wrapped = (
+        written is not None and written.is_tuple and not any(s.is_tuple for s in shapes[:1])
+    )
     return tuple_shape(shapes) if is_wrapped else one_or_tuple(shapes)
 
 
@@ -56,7 +58,7 @@ def _same_as_operands(site: Site) -> Shape:
     _check_groups(site)
     # The last operand then names the roots.
     operands = site.operands[:-1] if site.attributes.get("has_dynamic_root") else site.operands
-    require(operands, "it takes its data, and then the roots")
+    require(operands or not site.operands, "it takes its data, and then the roots")
     return _like_written(operands, site.declared)
 
 

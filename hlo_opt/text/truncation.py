@@ -1,0 +1,28 @@
+"""Tells a dump that was cut short from a module that is wrong, or merely small."""
+
+import re
+
+from hlo_opt.diagnostics import TRUNCATED, HloError, Source, warn
+from hlo_opt.ir.attributes import Attributes
+from hlo_opt.text.statements import Statement
+
+
+def doubt(text: str, offset: int | None) -> str:
+    """What to add to an error on the last line of a module that does not close."""
+    if offset is None or "HloModule" not in text or re.compile(r"\n\s*\S").search(text, offset):
+        return ""
+    last_line = text[text.rfind("\n", 0, offset) + 1 :].strip()
+    is_header = last_line.startswith("HloModule") and "ENTRY" not in last_line
+    is_closed = text.count("{") == text.count("}") and last_line.endswith("}") and not is_header
+    return "" if is_closed else TRUNCATED
+
+
+def check_unmarked_entry(last: Statement, header: Attributes, source: Source) -> None:
+    """A dump cut between two computations still parses. But XLA always prints an ENTRY."""
+    problem = f"no computation is marked ENTRY{TRUNCATED}"
+    has_signature = last.result is not None
+    is_generated = has_signature or re.search(r"\.[0-9]+$", last.name)
+    if is_generated and "entry_computation_layout" in header:
+        raise HloError(problem, last.offset)
+    if has_signature:  # as in the dumps of 2022, but also in text written by hand
+        warn(f"'{last.name}' is taken for the entry, since {problem}", last.offset, source)
