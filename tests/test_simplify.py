@@ -262,7 +262,7 @@ def test_exponential_inlining_is_refused():
         for n in range(40)
     ]
     body = "x = f32[] parameter(0)\nROOT y = f32[] call(x), to_apply=f40"
-    with pytest.raises(hlo_opt.HloError, match=r"inlining would add more than 2,000,000 .* 'y'"):
+    with pytest.raises(hlo_opt.HloError, match=r"inlining would add more than 1,000,000 .* 'f22'"):
         optimized(entry(body, before="\n".join(levels)), "simplify")
 
 

@@ -24,7 +24,9 @@ def with_effects(module: Module) -> set[Instruction]:
         if instruction.opcode in _COLLECTIVES:
             return "constrain_layout" in attributes or ("channel_id" in attributes and not is_spmd)
         if instruction.opcode in _ASYNC_STEPS:
-            start = async_start_of(instruction.operands[0])
+            # An update has its start's effects, so a long chain need not be followed back.
+            state = instruction.operands[0]
+            start = state if state.opcode == "async-update" else async_start_of(state)
             return start is None or start in found
         return True
 

@@ -7,10 +7,10 @@ The surest evidence goes first:
 """
 
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 
+from hlo_opt.analysis.matching_lists import aligned
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.text.canonical_form import Body
 
@@ -72,6 +72,7 @@ class Matching:
         self._same_opcode: deque[_Pair] = deque()  # candidates that differ in something
         self._same_place: deque[_Pair] = deque()
         self._guesses: deque[_Pair] = deque()  # among users that look alike
+        self._doubted: set[_Pair] = set()  # a wide pair is offered once for each operand
         self._pair_parameters()
         table: dict[Hashable, int] = {}
         self._old.number_values(table, is_old=True)
@@ -99,7 +100,7 @@ class Matching:
         pairs: Iterable[_Pair] = zip(olds, news, strict=False)
         if len(olds) != len(news):
             # One more or less renumbers the rest. JAX names each after the argument that it is.
-            pairs = _aligned(olds, news, lambda p: (p.shape, _argument_name(p)))
+            pairs = aligned(olds, news, lambda p: (p.shape, _argument_name(p)))
         for old, new in pairs:
             self._pair(old, new)
 
@@ -147,19 +148,20 @@ class Matching:
         else:
             keys = {i: self.new_of.get(i) or self._old.label(i) for i in olds}
             keys |= {i: i if i in self.old_of else self._new.label(i) for i in news}
-            pairs = _aligned(olds, news, keys.__getitem__)
+            pairs = aligned(olds, news, keys.__getitem__)
         for a, b in pairs:
             if a not in self.new_of:
                 self._offer(a, b)
 
     def _offer(self, old: Instruction, new: Instruction) -> None:
         """These two stand in the same place."""
-        if old in self.new_of or new in self.old_of:
+        if old in self.new_of or new in self.old_of or (old, new) in self._doubted:
             return
         is_like = self._old.label(old) == self._new.label(new)
         if is_like and (not self._clash(old, new) or self.are_alike(old, new)):
             self._pair(old, new)
         else:
+            self._doubted.add((old, new))
             (self._same_opcode if old.opcode == new.opcode else self._same_place).append((old, new))
 
     def _clash(self, old: Instruction, new: Instruction) -> bool:
@@ -201,15 +203,3 @@ class Matching:
 
 def _argument_name(parameter: Instruction) -> object:
     return parameter.metadata and parameter.metadata.fields.get("op_name")
-
-
-def _aligned(
-    olds: Sequence[Instruction], news: Sequence[Instruction], key: Callable[[Instruction], Hashable]
-) -> list[_Pair]:
-    """The pairs of two lists that differ by insertions, deletions and replacements."""
-    matcher = SequenceMatcher(None, list(map(key, olds)), list(map(key, news)))
-    return [
-        pair
-        for _, a, a_end, b, b_end in matcher.get_opcodes()
-        for pair in zip(olds[a:a_end], news[b:b_end], strict=False)
-    ]

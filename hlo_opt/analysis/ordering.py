@@ -8,6 +8,8 @@ from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import Module, callees_first
 from hlo_opt.ir.schedule import HloSchedule
 
+_MOST_BITS = 1 << 32  # in the table of one computation; all of 65,536 instructions fit
+
 
 class _Ordering(ABC):
     """It describes the module as it was when it was made: after an edit, make a new one."""
@@ -74,24 +76,33 @@ class DependencyOrdering(_Ordering):
     def __init__(self, module: Module) -> None:
         super().__init__(module)
         self._edges = {c: [member.predecessors for member in c.instructions] for c in self._depth}
-        self._ancestors: dict[Computation, list[int]] = {}
+        self._tables: dict[Computation, tuple[range, list[int]]] = {}
 
     def _is_before(self, a: Instruction, b: Instruction) -> bool:
         earlier, later = self._index[a], self._index[b]
         if earlier > later:
             return False
-        ancestors = self._ancestors.get(a.parent) or self._find_ancestors(a.parent)
-        return bool(ancestors[later] >> earlier & 1)
+        table = self._tables.get(a.parent)
+        if table is None or earlier not in table[0]:
+            table = self._tables[a.parent] = self._ancestors(a.parent, earlier)
+        covered, ancestors = table
+        return bool(ancestors[later] >> earlier - covered.start & 1)
 
-    def _find_ancestors(self, computation: Computation) -> list[int]:
-        """For each instruction, a bit for itself and for each one that it depends on."""
-        ancestors = self._ancestors[computation] = []
-        for index, predecessors in enumerate(self._edges[computation]):
-            bits = 1 << index
-            for predecessor in predecessors:
+    def _ancestors(self, computation: Computation, wanted: int) -> tuple[range, list[int]]:
+        """For each instruction, a bit for itself and for each one that it depends on.
+
+        In a huge computation, the bits cover only a range of instructions around the wanted one.
+        """
+        edges = self._edges[computation]
+        width = _MOST_BITS // len(edges)
+        start = wanted - wanted % width
+        covered, ancestors = range(start, start + width), [0] * len(edges)
+        for index in range(start, len(edges)):
+            bits = 1 << index - start if index in covered else 0
+            for predecessor in edges[index]:
                 bits |= ancestors[self._index[predecessor]]
-            ancestors.append(bits)
-        return ancestors
+            ancestors[index] = bits
+        return covered, ancestors
 
 
 class SequentialOrdering(_Ordering):

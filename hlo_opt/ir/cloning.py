@@ -1,15 +1,59 @@
 """Copying computations, and their instructions, within a module."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
+from hlo_opt.diagnostics import HloError
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.names import Names
+
+MAX_ADDED_INSTRUCTIONS = 1_000_000
+_EDGES_PER_INSTRUCTION = 8  # that take about as much memory
+
+
+def require_room(
+    computations: Sequence[Computation], copies_callees: Callable[[Instruction], bool], job: str
+) -> None:
+    """Refuse to give each of some callers a copy of its own, if the copies would be too many.
+
+    They are counted beforehand, since a tree of calls can be exponentially larger than its graph.
+    `computations` come after their callees.
+    """
+    own_copies = dict.fromkeys(computations, 0)
+    shared: set[Computation] = set()
+    added = 0
+    for computation in reversed(computations):
+        copies = max(own_copies[computation] + (computation in shared), 1)
+        if copies > 1:
+            edges = [len(member.predecessors) for member in computation.instructions]
+            added += (copies - 1) * sum(1 + count // _EDGES_PER_INSTRUCTION for count in edges)
+        if added > MAX_ADDED_INSTRUCTIONS:
+            raise HloError(
+                f"{job} would add more than {MAX_ADDED_INSTRUCTIONS:,} instructions;"
+                f" '{computation.name}' would be copied {copies:,} times",
+                computation.offset,
+            )
+        for site in computation.call_sites:
+            if copies_callees(site):
+                for callee in site.callees:
+                    own_copies[callee] += copies
+            else:
+                shared.update(site.callees)
 
 
 def instruction_names(module: Module) -> Names:
     """Hands out names that no instruction of the module has."""
     return Names(member.name for c in module.computations for member in c.instructions)
+
+
+def copy_of(
+    old: Instruction, target: Computation, name: str, operands: tuple[Instruction, ...]
+) -> Instruction:
+    """Append it to `target`, without control edges."""
+    opcode, shape, attributes = old.opcode, old.shape, old.attributes
+    new = Instruction(target, name, opcode, shape, operands, attributes, old.callees, old.metadata)
+    new.offset, new.hint = old.offset, old.hint
+    return new
 
 
 class Cloner:
@@ -41,18 +85,9 @@ class Cloner:
         for old in original.instructions:
             if old in given:
                 continue
-            copies[old] = new = Instruction(
-                target,
-                self.instruction_names.fresh(old.name),
-                old.opcode,
-                old.shape,
-                tuple([copies[operand] for operand in old.operands]),
-                old.attributes,
-                old.callees,
-                old.metadata,
-                old.offset,
-            )
-            new.hint = old.hint
+            operands = tuple([copies[operand] for operand in old.operands])
+            name = self.instruction_names.fresh(old.name)
+            copies[old] = new = copy_of(old, target, name, operands)
             for earlier in old.control_predecessors:
                 new.add_control_predecessor(copies[earlier])
         return copies

@@ -1,56 +1,80 @@
-"""When two instructions, or two computations, do the same thing."""
+"""When two instructions, or two computations, do the same thing.
 
-from collections.abc import Hashable
+Keys are equal exactly where all but names and metadata is equal.
+"""
+
+from collections.abc import Callable, Container, Hashable
 
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import callees_first
 from hlo_opt.ir.opcodes import COMMUTATIVE, with_trait
+from hlo_opt.ir.traversal import post_order
 
 _COMMUTATIVE = with_trait(COMMUTATIVE)
 
 
-class Equality:
-    """Keys that are equal exactly where all but names and metadata is equal.
+def instruction_key(
+    instruction: Instruction,
+    operands: tuple[Hashable, ...],
+    callee_key: Callable[[Computation], Hashable],
+    layout: bool = True,
+    commutative: bool = False,
+) -> Hashable:
+    """`operands` stand for the instruction's operands: equal where those count as the same."""
+    callees = instruction.callees
+    return (
+        instruction.opcode,
+        instruction.shape if layout else instruction.shape.plain,
+        instruction.attributes.key,
+        frozenset(operands) if commutative and instruction.opcode in _COMMUTATIVE else operands,
+        tuple(map(callee_key, callees)) if callees else (),
+    )
 
-    Callees are compared by structure, and remembered: finish editing one before asking about it.
+
+def computation_key(computation: Computation, effects: Container[Instruction]) -> Hashable:
+    """For the whole graph: dead code, control edges and the order of effects count too.
+
+    Callees are equal only if they are the same computation.
+    """
+    members = computation.instructions
+    starts = [*filter(effects.__contains__, members), computation.root, *members]
+    order = post_order(starts, lambda member: member.predecessors)
+    place = {member: number for number, member in enumerate(order)}.__getitem__
+    rows = [
+        (
+            instruction_key(member, tuple(map(place, member.operands)), id),
+            *sorted(map(place, member.control_predecessors)),
+        )
+        for member in order
+    ]
+    return computation.attributes.key, place(computation.root), *rows
+
+
+class Structures:
+    """Numbers computations, equally where they get their result in the same way.
+
+    Each is remembered, with all that it calls: finish editing one before asking about it.
     """
 
     def __init__(self) -> None:
-        self._numbers: dict[Hashable, int] = {}
-        self._structures: dict[Computation, int] = {}
+        self._table: dict[Hashable, int] = {}
+        self._numbers: dict[Computation, int] = {}
 
-    def key(
-        self,
-        instruction: Instruction,
-        operands: tuple[Hashable, ...],
-        layout: bool = True,
-        commutative: bool = False,
-    ) -> Hashable:
-        """`operands` stand for the instruction's operands: equal where those count as the same."""
-        callees = instruction.callees
-        return (
-            instruction.opcode,
-            instruction.shape if layout else instruction.shape.plain,
-            instruction.attributes.key,
-            frozenset(operands) if commutative and instruction.opcode in _COMMUTATIVE else operands,
-            tuple(map(self.structure, callees)) if callees else (),
-        )
+    def number(self, computation: Computation) -> int:
+        if computation not in self._numbers:
+            for member in callees_first([computation], skip=self._numbers):
+                self._numbers[member] = self._new_number(member)
+        return self._numbers[computation]
 
-    def structure(self, computation: Computation) -> int:
-        """A number that is equal for computations that get their result in the same way."""
-        if computation not in self._structures:
-            for member in callees_first([computation], skip=self._structures):
-                self._structures[member] = self._number_computation(member)
-        return self._structures[computation]
-
-    def _number_computation(self, computation: Computation) -> int:
-        table = self._numbers
-        numbers: dict[Instruction, int] = {}
+    def _new_number(self, computation: Computation) -> int:
+        table = self._table
+        values: dict[Instruction, int] = {}
         parameters = []
         for member in computation.instructions:
-            key = self.key(member, tuple([numbers[operand] for operand in member.operands]))
-            numbers[member] = table.setdefault(key, len(table))
+            operands = tuple([values[operand] for operand in member.operands])
+            key = instruction_key(member, operands, self.number)
+            values[member] = table.setdefault(key, len(table))
             if member.opcode == "parameter":
-                parameters.append(numbers[member])
-        whole = numbers[computation.root], frozenset(parameters), computation.attributes.key
+                parameters.append(values[member])
+        whole = values[computation.root], frozenset(parameters), computation.attributes.key
         return table.setdefault(whole, len(table))

@@ -4,8 +4,8 @@ Read the fields freely. Change operands, callees, control edges and membership o
 methods, which keep users and order up to date.
 """
 
-from collections.abc import Hashable, Iterable, KeysView
-from typing import TYPE_CHECKING, cast
+from collections.abc import Hashable, Iterable, KeysView, Mapping
+from typing import cast
 
 from hlo_opt.diagnostics import HloError
 from hlo_opt.ir.attributes import Attributes
@@ -14,21 +14,20 @@ from hlo_opt.ir.opcodes import COMPUTATION_SCHEMA
 from hlo_opt.ir.shapes import ProgramShape, Shape, compatible
 from hlo_opt.ir.traversal import CycleError, post_order
 
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
 _NO_ATTRIBUTES = Attributes(COMPUTATION_SCHEMA, {})
+# Shared by all that have no control edges, and so never added to.
+_NO_EDGES: dict["Instruction", None] = {}
 
 
 class Instruction:
     """One operation. Making it appends it to `parent`, which must hold its operands."""
 
     __slots__ = (
+        "_earlier",
+        "_later",
         "_users",
         "attributes",
         "callees",
-        "control_predecessors",
-        "control_successors",
         "hint",
         "metadata",
         "name",
@@ -61,8 +60,7 @@ class Instruction:
         self.metadata = metadata
         self.offset = offset  # where it stands in the text that was read
         self.hint: Hashable = None  # what its reader keeps for the matching writer alone
-        self.control_predecessors: tuple[Instruction, ...] = ()
-        self.control_successors: tuple[Instruction, ...] = ()
+        self._earlier = self._later = _NO_EDGES
         self._users: dict[Instruction, None] = {}
         for operand in operands:
             operand._users[self] = None
@@ -77,13 +75,21 @@ class Instruction:
         return self._users.keys()
 
     @property
+    def control_predecessors(self) -> tuple["Instruction", ...]:
+        return tuple(self._earlier) if self._earlier else ()
+
+    @property
+    def control_successors(self) -> tuple["Instruction", ...]:
+        return tuple(self._later) if self._later else ()
+
+    @property
     def has_control_edges(self) -> bool:
-        return bool(self.control_predecessors or self.control_successors)
+        return bool(self._earlier or self._later)
 
     @property
     def predecessors(self) -> tuple["Instruction", ...]:
         """All that must run first."""
-        return self.operands + self.control_predecessors
+        return (*self.operands, *self._earlier) if self._earlier else self.operands
 
     def set_operands(self, operands: Iterable["Instruction"]) -> None:
         operands = tuple(operands)
@@ -120,14 +126,13 @@ class Instruction:
 
     def add_control_predecessor(self, earlier: "Instruction") -> None:
         self.parent.require((self, earlier))
-        if earlier not in self.control_predecessors:
-            self.control_predecessors += (earlier,)
-            earlier.control_successors += (self,)
-            self.parent._forget_order()
+        self._earlier, earlier._later = self._earlier or {}, earlier._later or {}
+        self._earlier[earlier] = earlier._later[self] = None
+        self.parent._forget_order()
 
     def remove_control_predecessor(self, earlier: "Instruction") -> None:
-        self.control_predecessors = tuple(i for i in self.control_predecessors if i is not earlier)
-        earlier.control_successors = tuple(i for i in earlier.control_successors if i is not self)
+        self._earlier.pop(earlier, None)
+        earlier._later.pop(self, None)
 
     def error(self, message: str) -> HloError:
         """An error that points at this instruction."""
@@ -235,6 +240,19 @@ class Computation:
                 later.add_control_predecessor(new)
         self.remove(old)
 
+    def redirect(self, replacements: Mapping[Instruction, Instruction]) -> None:
+        """Point the users of each key, and the root marker, at its value, which may be a key too.
+
+        A user is rewired once, however many of its operands are replaced.
+        """
+        final: dict[Instruction, Instruction] = {}
+        chains = post_order(replacements, lambda i: [replacements[i]] if i in replacements else ())
+        for old in chains:
+            final[old] = final[replacements[old]] if old in replacements else old
+        for user in dict.fromkeys(user for old in replacements for user in old._users):
+            user.set_operands(map(final.get, user.operands, user.operands))
+        self.root = final.get(self.root, self.root)
+
     def require(self, instructions: Iterable[Instruction]) -> None:
         for instruction in instructions:
             if instruction not in self._members:
@@ -248,7 +266,7 @@ class Computation:
         try:
             return post_order(self._members, lambda member: member.predecessors)
         except CycleError as cycle:
-            members = cast("Sequence[Instruction]", cycle.nodes)
+            members = cast("list[Instruction]", cycle.nodes)
             path = " -> ".join(member.name for member in reversed(members))
             raise members[0].error(f"computation '{self.name}' has a cycle: {path}") from None
 
@@ -273,7 +291,9 @@ def is_in_order(instructions: Iterable[Instruction]) -> bool:
     """Whether each comes after all its predecessors."""
     seen: set[Instruction] = set()
     for instruction in instructions:
-        if not seen.issuperset(instruction.operands + instruction.control_predecessors):
+        if not seen.issuperset(instruction.operands) or (
+            instruction._earlier and not seen.issuperset(instruction._earlier)
+        ):
             return False
         seen.add(instruction)
     return True

@@ -90,3 +90,12 @@ def callees_first(
         members = cast("list[Computation]", cycle.nodes)
         path = " -> ".join(member.name for member in members)
         raise HloError(f"computations call each other: {path}", members[0].offset) from None
+
+
+def remove_unreachable(module: Module, kept: Iterable[Computation]) -> int:
+    """Delete all computations but these and what they call. Returns how many went."""
+    reached = set(callees_first(kept))
+    unreachable = [computation for computation in module.computations if computation not in reached]
+    for computation in unreachable:
+        module.remove(computation)
+    return len(unreachable)

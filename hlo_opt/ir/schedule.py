@@ -2,7 +2,7 @@
 
 import heapq
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from hlo_opt.diagnostics import HloError
@@ -114,6 +114,24 @@ def running_order(schedule: HloSchedule | None, computation: Computation) -> Seq
     if schedule is not None and computation in schedule:
         return schedule.sequence(computation)
     return computation.instructions
+
+
+def splice(
+    schedule: HloSchedule | None,
+    computation: Computation,
+    insertions: Mapping[Instruction, Sequence[Instruction]],
+) -> None:
+    """Let new instructions run where those that they replace did. They may be replaced in turn."""
+    if schedule is None or computation not in schedule or not insertions:
+        return
+    pending, sequence = schedule.sequence(computation)[::-1], []
+    while pending:
+        instruction = pending.pop()
+        if instruction in insertions:
+            pending += reversed(insertions[instruction])
+        elif instruction in computation:
+            sequence.append(instruction)
+    schedule.set_sequence(computation, sequence)
 
 
 def _verify_sequence(computation: Computation, sequence: list[Instruction]) -> None:

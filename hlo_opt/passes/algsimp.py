@@ -7,6 +7,7 @@ from hlo_opt.ir.module import Module
 from hlo_opt.passes import algsimp_arithmetic, algsimp_shapes
 from hlo_opt.passes.base import Outcome, Pass, option
 from hlo_opt.passes.rewriting import Rewriter, Rule
+from hlo_opt.passes.rounds import rounds
 
 SIGNED_ZEROS_HELP = "Also drop additions of 0.0, which would have turned -0.0 into 0.0."
 
@@ -21,7 +22,9 @@ class Algsimp(Pass):
     def run(self, module: Module) -> Outcome:
         rewriter = Rewriter(module, algebraic_rules(self.ignore_signed_zeros))
         counts: Counter[str] = Counter()
-        while applied := rewriter.sweep():
+        for _ in rounds(module, self.name):
+            if not (applied := rewriter.sweep()):
+                break
             counts += applied
         return Outcome.of_counts(counts)
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.literals import Literal
+from hlo_opt.ir.opcodes import ELEMENTWISE_OPCODES
 from hlo_opt.ir.shapes import Ints, Shape, array_shape
 from hlo_opt.ir.values import SliceDimension
 from hlo_opt.passes.rewriting import (
-    ELEMENTWISE_OPCODES,
     JOINING_OPCODES,
     REARRANGING_OPCODES,
     Rewriter,

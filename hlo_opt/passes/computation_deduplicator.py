@@ -8,14 +8,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from hlo_opt.analysis.effects import with_effects
-from hlo_opt.ir.graph import Computation, Instruction
+from hlo_opt.ir.equality import computation_key
+from hlo_opt.ir.graph import Computation
 from hlo_opt.ir.module import Module, callees_first
-from hlo_opt.ir.opcodes import CONTROL_FLOW, with_trait
-from hlo_opt.ir.traversal import post_order
+from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.passes.base import Outcome, Pass
-from hlo_opt.passes.placement import is_manual_body, kernel_bodies
-
-_CONTROL_FLOW = with_trait(CONTROL_FLOW)
+from hlo_opt.passes.special_bodies import is_manual_body, kernel_bodies
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class ComputationDeduplicator(Pass):
             for site in computation.call_sites if survivors else ():
                 site.set_callees([survivors.get(callee, callee) for callee in site.callees])
             if computation not in unshared and lengths[len(computation)] > 1:
-                first = firsts.setdefault(_contents(computation, effects), computation)
+                first = firsts.setdefault(computation_key(computation, effects), computation)
                 if first is not computation:
                     survivors[computation] = first
                     module.remove(computation)
@@ -51,25 +49,5 @@ def _unshared(module: Module) -> set[Computation]:
         # Each has an order, and in XLA its buffers, of its own.
         for computation in module.computations:
             for site in computation.call_sites:
-                found.update(site.callees if site.opcode in _CONTROL_FLOW else ())
+                found.update(site.callees if site.opcode in CONTROL_FLOW_OPCODES else ())
     return found
-
-
-def _contents(computation: Computation, effects: set[Instruction]) -> Hashable:
-    """The whole graph by positions. Equal callees must have been merged already."""
-    members = computation.instructions
-    starts = [*filter(effects.__contains__, members), computation.root, *members]
-    order = post_order(starts, lambda member: member.predecessors)
-    position = {member: number for number, member in enumerate(order)}
-    rows = [
-        (
-            member.opcode,
-            member.shape,
-            member.attributes.key,
-            member.callees,
-            *[position[earlier] for earlier in member.predecessors],
-            len(member.operands),
-        )
-        for member in order
-    ]
-    return computation.attributes.key, position[computation.root], *rows

@@ -10,13 +10,15 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 from hlo_opt.analysis.effects import with_effects
-from hlo_opt.ir.equality import Equality
+from hlo_opt.ir.equality import Structures, instruction_key
 from hlo_opt.ir.fusions import fusions_by_body, keep_operands
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import Module, callees_first
 from hlo_opt.ir.schedule import running_order
 from hlo_opt.passes.base import Outcome, Pass, option
-from hlo_opt.passes.cse_limits import domain_regions, have_the_same_end, needs_its_layout
+from hlo_opt.passes.cse_limits import domain_regions, have_the_same_end
+from hlo_opt.passes.layouts import Layouts
+from hlo_opt.passes.rounds import rounds
 
 _NEVER_MERGED = frozenset({"after-all", "add-dependency"})
 # Others without operands are cheap to make again, and would only be kept alive for longer.
@@ -33,8 +35,8 @@ class Cse(Pass):
     def run(self, module: Module) -> Outcome:
         effects = with_effects(module)
         counts: Counter[str] = Counter()
-        while True:
-            sweep = _Sweep(module.entry, effects, self.layout_sensitive)
+        for _ in rounds(module, self.name):
+            sweep = _Sweep(module, effects, self.layout_sensitive)
             # Callees first, so that callers are compared by what their callees have become.
             for computation in callees_first(module.computations):
                 order = running_order(module.schedule, computation)
@@ -42,20 +44,19 @@ class Cse(Pass):
             counts += sweep.counts
             # A body with fewer parameters may hold new twins.
             if not (merged := _merge_parameters(module, sweep.fusions_with_merged_operands)):
-                return Outcome.of_counts(counts)
+                break
             counts["merged"] += merged
+        return Outcome.of_counts(counts)
 
 
 class _Sweep:
-    def __init__(
-        self, entry: Computation, effects: set[Instruction], layout_sensitive: bool
-    ) -> None:
+    def __init__(self, module: Module, effects: set[Instruction], layout_sensitive: bool) -> None:
         self.counts: Counter[str] = Counter()
         self.fusions_with_merged_operands: dict[Instruction, None] = {}
-        self._entry = entry
+        self._layouts = Layouts(module, keeps_tiles=False)
         self._effects = effects
         self._layout_sensitive = layout_sensitive
-        self._equality = Equality()
+        self._structure = Structures().number
         self._iotas: dict[Instruction, Hashable] = {}
         self._survivors: dict[Hashable, Instruction] = {}
         self._regions: dict[Instruction, Instruction] = {}
@@ -82,7 +83,7 @@ class _Sweep:
             if opcode == "fusion" and instruction.shape.is_tuple:
                 self._read_first_of_equal_outputs(instruction)
             elif opcode == "iota" and not instruction.has_control_edges:
-                iotas[instruction] = self._equality.key(instruction, ())
+                iotas[instruction] = instruction_key(instruction, (), self._structure)
             takes_iota = not iotas.keys().isdisjoint(operands)
             for operand in () if takes_iota else operands:
                 if len(operand.users) == 1:
@@ -114,21 +115,20 @@ class _Sweep:
             return instruction
         # Iotas stay apart, but equal ones count as one operand.
         operands = (*map(self._iotas.get, instruction.operands, instruction.operands),)
-        key = self._equality.key(instruction, operands, self._layout_sensitive, commutative=True)
+        key = instruction_key(
+            instruction, operands, self._structure, self._layout_sensitive, commutative=True
+        )
         if self._regions and not operands:
             key = key, self._regions.get(instruction)
         survivor = self._survivors.setdefault(key, instruction)
-        if survivor.shape is not instruction.shape and needs_its_layout(
-            instruction, survivor, self._entry
-        ):
+        if survivor is not instruction and not self._layouts.can_replace(instruction, survivor):
             return self._survivors.setdefault((key, instruction.shape), instruction)
         return survivor
 
     def _may_merge(self, instruction: Instruction) -> bool:
         if (
             instruction.opcode in _NEVER_MERGED
-            or instruction.control_predecessors
-            or instruction.control_successors
+            or instruction.has_control_edges
             or instruction in self._effects
         ):
             return False
@@ -142,8 +142,8 @@ class _Sweep:
         )
 
     def _merge_if_their_operand_does(self, a: Instruction, b: Instruction) -> bool:
-        same = self._equality.key(a, a.operands[1:]) == self._equality.key(b, b.operands[1:])
-        return same and self._may_merge(a) and self._may_merge(b)
+        first, second = (instruction_key(i, i.operands[1:], self._structure) for i in (a, b))
+        return first == second and self._may_merge(a) and self._may_merge(b)
 
     def _share_iotas(self, instruction: Instruction) -> None:
         """Of equal iotas that feed one instruction, use the leftmost."""
@@ -186,6 +186,7 @@ def _merge_parameters(module: Module, fusions: Collection[Instruction]) -> int:
         if fusion in fusions and not is_fixed:
             parameters = body.parameters
             firsts: dict[Hashable, int] = {}
+            twins: dict[Instruction, Instruction] = {}
             for number, pair in enumerate(zip(fusion.operands, parameters, strict=True)):
                 operand, parameter = pair
                 attributes = parameter.attributes.replace(number=0).key
@@ -195,7 +196,8 @@ def _merge_parameters(module: Module, fusions: Collection[Instruction]) -> int:
                     else (operand, parameter.shape, attributes)
                 )
                 if firsts.setdefault(key, number) != number:
-                    parameter.replace_uses_with(parameters[firsts[key]])
-            count += len(parameters) - len(firsts)
+                    twins[parameter] = parameters[firsts[key]]
+            count += len(twins)
+            body.redirect(twins)
             keep_operands(fusion, list(firsts.values()))
     return count

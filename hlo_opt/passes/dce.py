@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from hlo_opt.analysis.effects import with_effects
 from hlo_opt.ir.fusions import fusions_by_body, keep_operands
 from hlo_opt.ir.graph import Instruction
-from hlo_opt.ir.module import Module, callees_first
+from hlo_opt.ir.module import Module, remove_unreachable
 from hlo_opt.ir.shapes import tuple_shape
 from hlo_opt.passes.base import Outcome, Pass
+from hlo_opt.passes.rounds import rounds
 
 _DESCRIBE_OUTPUTS = "sharding", "output_to_operand_aliasing", "origin"
 
@@ -27,24 +28,16 @@ class Dce(Pass):
     def run(self, module: Module) -> Outcome:
         before = module.instruction_count
         counts: Counter[str] = Counter()
-        counts["computations removed"] = _remove_unreachable(module)
-        while True:
+        counts["computations removed"] = remove_unreachable(module, [module.entry])
+        for _ in rounds(module, self.name):
             sweep = _Sweep(module)
             sweep.run()
-            counts["computations removed"] += _remove_unreachable(module)
+            counts["computations removed"] += remove_unreachable(module, [module.entry])
             counts["fusion outputs removed"] += sweep.outputs_removed
             # A body that a dead fusion shared is now the other's own, and can be trimmed.
             if fusions_by_body(module).keys() <= sweep.fusion_of.keys():
                 break
         return Outcome.of_counts({"removed": before - module.instruction_count, **counts})
-
-
-def _remove_unreachable(module: Module) -> int:
-    reached = set(callees_first([module.entry]))
-    unreachable = [computation for computation in module.computations if computation not in reached]
-    for computation in unreachable:
-        module.remove(computation)
-    return len(unreachable)
 
 
 class _Sweep:
@@ -53,6 +46,7 @@ class _Sweep:
     def __init__(self, module: Module) -> None:
         self.outputs_removed = 0
         self._effects = with_effects(module)
+        self._needed_steps = _completing_something_kept(module)
         self._suspects = [i for c in module.computations for i in c.instructions if not i.users]
         self.fusion_of = fusions_by_body(module)
         self._fusions_to_trim = dict.fromkeys(self.fusion_of.values())
@@ -84,7 +78,7 @@ class _Sweep:
     def _is_dead(self, instruction: Instruction) -> bool:
         if instruction.users or instruction is instruction.parent.root:
             return False
-        if instruction.has_control_edges or _completes_something_kept(instruction):
+        if instruction.has_control_edges or instruction in self._needed_steps:
             return False
         target = instruction.attributes.get("custom_call_target")
         if instruction in self._effects:
@@ -125,8 +119,9 @@ class _Sweep:
         self._suspects += [*root.operands, root]
         if len(kept) == 1 and not any(read.has_control_edges for read in reads):
             body.root, fusion.shape = root.operands[kept[0]], fusion.shape.elements[kept[0]]
+            fusion.parent.redirect(dict.fromkeys(reads, fusion))
             for read in reads:
-                fusion.parent.replace(read, fusion)
+                fusion.parent.remove(read)
             self._suspects.append(fusion)
             return
         root.set_operands(root.operands[index] for index in kept)
@@ -137,14 +132,22 @@ class _Sweep:
             read.attributes = read.attributes.replace(index=indices[read.attributes["index"]])
 
 
-def _completes_something_kept(instruction: Instruction) -> bool:
-    """A start that stays needs its end."""
-    while instruction.opcode.endswith(("-done", "-update")) and instruction.operands:
-        instruction = instruction.operands[0]
-        is_step = instruction.opcode.endswith(("-start", "-update"))
-        if not is_step or instruction.has_control_edges or instruction is instruction.parent.root:
-            return True
-    return False
+def _completing_something_kept(module: Module) -> set[Instruction]:
+    """A start that stays needs its updates and its end."""
+    found: set[Instruction] = set()
+    for computation in module.computations:
+        for member in computation.instructions:
+            if member.opcode.endswith(("-done", "-update")) and member.operands:
+                step = member.operands[0]
+                is_step = step.opcode.endswith(("-start", "-update"))
+                if (
+                    not is_step
+                    or step in found
+                    or step.has_control_edges
+                    or step is computation.root
+                ):
+                    found.add(member)
+    return found
 
 
 def _has_separate_outputs(fusion: Instruction) -> bool:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from hlo_opt.diagnostics import HloError, did_you_mean
 from hlo_opt.ir.attributes import Attributes
+from hlo_opt.ir.cloning import copy_of, instruction_names
 from hlo_opt.ir.devices import TupleSharding
 from hlo_opt.ir.graph import Computation, Instruction
-from hlo_opt.ir.module import Module, callees_first
-from hlo_opt.ir.names import Names
+from hlo_opt.ir.module import Module, remove_unreachable
 from hlo_opt.ir.opcodes import OPCODES
 from hlo_opt.ir.schedule import running_order
 from hlo_opt.ir.shapes import Ints
@@ -50,10 +50,7 @@ class Extract(Pass):
         entry = _Entry(module, root, _within_reach(root, self.depth)).computation
         module.add(entry)
         module.entry = entry
-        needed = set(callees_first([entry]))
-        for computation in module.computations:
-            if computation not in needed:
-                module.remove(computation)
+        remove_unreachable(module, [entry])
         module.attributes = _header(module.attributes)
         if module.schedule is not None:
             module.schedule.set_sequence(entry, entry.instructions)
@@ -117,7 +114,7 @@ class _Entry:
         old = root.parent
         self.computation = Computation(module.entry.name)
         self.computation.attributes = old.attributes
-        self._names = Names(member.name for c in module.computations for member in c.instructions)
+        self._names = instruction_names(module)
         self._copies: dict[Instruction, Instruction] = {}
         self._inputs: dict[_Part, Instruction] = {}
         self._reads: dict[Instruction, _Part] = {}  # the tuple reads that an input stands for
@@ -144,17 +141,7 @@ class _Entry:
 
     def _copy(self, old: Instruction) -> None:
         operands = tuple([self._value(operand) for operand in old.operands])
-        new = self._copies[old] = Instruction(
-            self.computation,
-            old.name,
-            old.opcode,
-            old.shape,
-            operands,
-            old.attributes,
-            old.callees,
-            old.metadata,
-            old.offset,
-        )
+        new = self._copies[old] = copy_of(old, self.computation, old.name, operands)
         new.hint = old.hint and hint_of(old)._replace(control_names=(), lost_names=frozenset())
         for earlier in old.control_predecessors:
             if earlier in self._copies:

@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass
 
-from hlo_opt.diagnostics import HloError
-from hlo_opt.ir.cloning import Cloner
+from hlo_opt.ir.cloning import Cloner, require_room
 from hlo_opt.ir.graph import Computation
 from hlo_opt.ir.module import Module, callees_first
 from hlo_opt.passes.base import Outcome, Pass
-
-MAX_ADDED_INSTRUCTIONS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -19,12 +16,14 @@ class FlattenCallGraph(Pass):
 
     def run(self, module: Module) -> Outcome:
         computations = callees_first(module.computations)
-        if not _added_instructions(computations):
+        sites = [site for computation in computations for site in computation.call_sites]
+        called = [callee for site in sites for callee in site.callees]
+        if len(set(called)) == len(called):
             return Outcome(False)
+        require_room(computations, lambda site: True, "flattening")
         cloner = Cloner(module)
         claimed: set[Computation] = set()
         # A copy starts out sharing its callees, so its own calls join the list.
-        sites = [site for computation in computations for site in computation.call_sites]
         for site in sites:
             callees = []
             for callee in site.callees:
@@ -37,21 +36,3 @@ class FlattenCallGraph(Pass):
         return Outcome.of_counts(
             {"computations cloned": len(module.computations) - len(computations)}
         )
-
-
-def _added_instructions(computations: list[Computation]) -> int:
-    """Counted beforehand, since the tree can be exponentially larger than the graph."""
-    calls = dict.fromkeys(computations, 0)
-    added = 0
-    for computation in reversed(computations):
-        copies = calls[computation] or 1
-        added += (copies - 1) * len(computation)
-        if added > MAX_ADDED_INSTRUCTIONS:
-            problem = f"flattening would add more than {MAX_ADDED_INSTRUCTIONS:,} instructions"
-            raise HloError(
-                f"{problem}; '{computation.name}' has {copies:,} callers", computation.offset
-            )
-        for site in computation.call_sites:
-            for callee in site.callees:
-                calls[callee] += copies
-    return added

@@ -18,12 +18,13 @@ from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.literals import Literal
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.names import Names
-from hlo_opt.ir.opcodes import ELEMENTWISE, OPCODES, with_trait
+from hlo_opt.ir.opcodes import ELEMENTWISE_OPCODES, OPCODES
 from hlo_opt.ir.shape_rules import check_shape
 from hlo_opt.ir.shapes import Shape, array_shape
-from hlo_opt.passes.placement import WIDE, Layouts, Replacer, kernel_bodies
+from hlo_opt.passes.layouts import Layouts, is_compiled
+from hlo_opt.passes.replacer import WIDE, Replacer
+from hlo_opt.passes.special_bodies import kernel_bodies
 
-ELEMENTWISE_OPCODES = with_trait(ELEMENTWISE)
 # These only select and arrange the elements of their first operand.
 REARRANGING_OPCODES = frozenset(
     {"broadcast", "reshape", "transpose", "reverse", "slice", "dynamic-slice", "gather"}
@@ -60,7 +61,9 @@ class RuleTable(list[Rule]):
 
 
 class Rewriter:
-    _layouts: Layouts  # as of the latest sweep
+    # As of the latest sweep:
+    compiled: bool
+    _layouts: Layouts
 
     def __init__(self, module: Module, rules: Iterable[Rule]) -> None:
         self._module = module
@@ -73,14 +76,11 @@ class Rewriter:
         self._names: Names | None = None
         self._made: list[Instruction] = []
 
-    @property
-    def compiled(self) -> bool:
-        return self._layouts.compiled
-
     def sweep(self) -> Counter[str]:
         """Try the rules on each instruction, operands first. Returns how often each applied."""
         counts: Counter[str] = Counter()
-        self._names, self._layouts = None, Layouts(self._module)
+        self.compiled = is_compiled(self._module)
+        self._names, self._layouts = None, Layouts(self._module, fixed=self.compiled)
         kernels = kernel_bodies(self._module)
         for computation in self._module.computations:
             if computation not in kernels:
@@ -89,7 +89,7 @@ class Rewriter:
 
     def is_ordinary(self, instruction: Instruction) -> bool:
         """Whether it is well formed, and means no more than its opcode and operands say."""
-        if instruction.control_predecessors or instruction.control_successors:
+        if instruction.has_control_edges:
             return False
         key: Hashable = instruction  # a wide one may be asked about once for each operand
         if len(instruction.operands) <= WIDE:

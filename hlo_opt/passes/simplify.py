@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import cycle
 
 from hlo_opt.ir.module import Module
 from hlo_opt.passes import tuple_simplifier
@@ -15,6 +14,7 @@ from hlo_opt.passes.constant_folding import DEFAULT_MAX_BYTES, MAX_BYTES_HELP, f
 from hlo_opt.passes.cse import Cse
 from hlo_opt.passes.dce import Dce
 from hlo_opt.passes.rewriting import Rewriter
+from hlo_opt.passes.rounds import rounds
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Simplify(Pass):
         ]
         counts: Counter[str] = Counter()
         idle = 0
-        for step in cycle(steps):
+        for step in (step for _ in rounds(module, self.name) for step in steps):
             changed, facts = step(module)
             counts.update({what: int(count) for what, count in facts.items()})
             idle = 0 if changed else idle + 1

@@ -13,6 +13,8 @@ READABLE_NODES = 2000
 _WIDTH = 60
 _MOST_ELEMENTS = 8  # of a constant whose values are shown
 _NOTES = "backend_config", "frontend_attributes", "origin", "statistics", "literal", "number"
+# Graphviz reads backslashes and `&name;` even inside quotes.
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 _COLOURS = {
     "parameter": "#ffe0b2",
     "constant": "#eeeeee",
@@ -90,7 +92,5 @@ def _description(
 
 
 def _label(*lines: str) -> str:
-    """Graphviz reads backslashes and `&name;` even inside quotes."""
     cut = [line if len(line) <= _WIDTH else line[: _WIDTH - 3] + "..." for line in lines]
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-    return '"' + "\\n".join(printable(line).translate(escapes) for line in cut) + '"'
+    return '"' + "\\n".join(printable(line).translate(_ESCAPES) for line in cut) + '"'

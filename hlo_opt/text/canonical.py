@@ -8,7 +8,7 @@ insertion, and a digest of all its inputs would change with every edit upstream.
 
 import sys
 
-from hlo_opt.diagnostics import HloError
+from hlo_opt.ir.cloning import require_room
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import Module, callees_first
 from hlo_opt.ir.names import Names
@@ -16,14 +16,13 @@ from hlo_opt.ir.schedule import HloSchedule
 from hlo_opt.text.canonical_form import Body, CanonicalForm
 from hlo_opt.text.canonical_order import digest
 
-_MAX_INSTRUCTIONS = 5_000_000
 _OWNERS = "fusion", "async-start"  # XLA lets these share their callee with no other instruction
 
 
 def canonical_module(module: Module, mask_kernels: bool) -> Module:
     form = CanonicalForm(module, mask_kernels)
     form.warn_of_hidden_values()
-    _require_room(form)
+    require_room(list(form.bodies), lambda site: site.opcode in _OWNERS, "the canonical style")
     entry = Computation("main")
     names = Names([entry.name])
     shared: dict[str, Computation] = {}
@@ -89,14 +88,3 @@ def _names(body: Body) -> dict[Instruction, str]:
             nearest[member] = distance + 1, source
         names[member] = taken.fresh(f"{member.opcode}_{digest(label + source)[:4]}")
     return names
-
-
-def _require_room(form: CanonicalForm) -> None:
-    """Fusions that share nested bodies can unfold to exponentially many copies."""
-    sizes: dict[Computation, int] = {}
-    for computation in form.bodies:
-        sites = [site for site in computation.call_sites if site.opcode in _OWNERS]
-        sizes[computation] = len(computation) + sum(sizes[c] for s in sites for c in s.callees)
-        if sizes[computation] > _MAX_INSTRUCTIONS:
-            problem = f"more than {_MAX_INSTRUCTIONS:,} instructions with the bodies of its fusions"
-            raise HloError(f"'{computation.name}' has {problem}", computation.offset)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hlo_opt.diagnostics import counted, warn
 from hlo_opt.ir.attributes import Attributes
-from hlo_opt.ir.equality import Equality
+from hlo_opt.ir.equality import instruction_key
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import Module, callees_first
 from hlo_opt.ir.traversal import post_order
@@ -37,14 +37,11 @@ class Body(NamedTuple):
     digest: str  # equal exactly where the canonical text is
 
 
-class CanonicalForm(Equality):
-    """Its `structure` also counts dead code, control edges and the schedule."""
-
+class CanonicalForm:
     def __init__(
         self, module: Module, mask_kernels: bool, known: dict[Hashable, Operation] | None = None
     ) -> None:
         """Modules that are much alike can share `known`, to spell each operation once."""
-        super().__init__()
         self.module = module
         self.attributes = module_attributes(module)
         self.bodies: dict[Computation, Body] = {}
@@ -54,9 +51,6 @@ class CanonicalForm(Equality):
         for computation in callees_first([module.entry]):
             self.bodies[computation] = self._body(computation)
         self.entry = self.bodies[module.entry]
-
-    def structure(self, computation: Computation) -> int:
-        return int(self.bodies[computation].digest, 16)
 
     def warn_of_hidden_values(self) -> None:
         if self.hidden_constants:
@@ -97,15 +91,19 @@ class CanonicalForm(Equality):
         opcode = member.opcode
         if opcode == "constant" and member.attributes["literal"].is_hidden:
             self.hidden_constants.append(member)
-        key = self.key(member, (member.operands[0].shape,) if opcode == "outfeed" else ())
+        operands = (member.operands[0].shape,) if opcode == "outfeed" else ()
+        key = instruction_key(member, operands, self._digest_of)
         operation = self._operations.get(key)
         if operation is None:
             attributes = instruction_attributes(member, self._mask_kernels)
             own = label = digest(f"{opcode} {member.shape.text} {spelled(attributes)}")
             if member.callees:
-                label = digest(own + "".join([self.bodies[c].digest for c in member.callees]))
+                label = digest(own + "".join(map(self._digest_of, member.callees)))
             operation = self._operations[key] = Operation(attributes, own, label)
         return operation
+
+    def _digest_of(self, callee: Computation) -> str:
+        return self.bodies[callee].digest
 
 
 def spelled(attributes: Attributes) -> str:
