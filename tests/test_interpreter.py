@@ -9,7 +9,8 @@ from support import REPOSITORY, entry
 
 import hlo_opt
 from hlo_opt.interpreter.folding import fold
-from hlo_opt.interpreter.rules import LACKING, RULES
+from hlo_opt.interpreter.obstacles import LACKING
+from hlo_opt.interpreter.rules import RULES
 from hlo_opt.ir.literals import Literal
 from hlo_opt.ir.opcodes import OPCODES
 
@@ -71,6 +72,20 @@ def test_values_after_cse(body, passes, count, value):
 
 
 ORDERED = "a = f32[3] constant({-0.0, -nan, nan}); b = f32[3] constant({0, nan, inf}); r = pred[3]"
+ALONE, REPLICATED = "replica_groups={{0}}", "{replicated}"
+UNCHANGED = [
+    f'r = f32[3] domain(v), domain={{kind="sharding", entry={REPLICATED}, exit={REPLICATED}}}',
+    f"r = f32[3] all-gather(v), dimensions={{0}}, {ALONE}",
+    f"r = f32[3] all-to-all(v), dimensions={{0}}, {ALONE}",
+    f"r = f32[3] reduce-scatter(v), dimensions={{0}}, {ALONE}, to_apply=plus",
+    f"r = f32[3] collective-broadcast(v), {ALONE}",
+    f"r = f32[3] collective-reduce(v), {ALONE}, to_apply=plus",
+    "r = f32[3] collective-permute(v), source_target_pairs={{0,0}}",
+    "s = f32[3] all-reduce-start(v), to_apply=plus; r = f32[3] all-reduce-done(s)",
+    "s = (f32[3], f32[3]) all-gather-start(v), dimensions={0}; r = f32[3] all-gather-done(s)",
+    "s = (f32[3], f32[3], u32[], u32[]) collective-permute-start(v), source_target_pairs={{0,0}};"
+    " r = f32[3] collective-permute-done(s)",
+]
 
 
 @pytest.mark.parametrize(
@@ -117,6 +132,29 @@ ORDERED = "a = f32[3] constant({-0.0, -nan, nan}); b = f32[3] constant({0, nan, 
         ),
         ("r = f32[3] all-reduce(v), replica_groups={}, to_apply=plus", [1, 2, 4]),
         ("r = f32[3] collective-permute(v), source_target_pairs={}", [0, 0, 0]),
+        *[(body, [1, 2, 4]) for body in UNCHANGED],
+        ("r = u32[] replica-id()", 0),
+        ("r = u32[] partition-id()", 0),
+        (
+            "r = f32[2] dot-general(m, v), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+            [17, 38],
+        ),
+        (
+            "t = (f32[3], f32[2,3]) all-reduce(v, m), to_apply=plus;"
+            " r = get-tuple-element(t), index=1",
+            [[1, 2, 3], [4, 5, 6]],
+        ),
+        (
+            "s = (f32[3], f32[3]) collective-permute-start(v), source_target_pairs={};"
+            " r = f32[3] collective-permute-done(s)",
+            [0, 0, 0],
+        ),
+        (
+            "i = f32[1,1,0] iota(), iota_dimension=0; k = f32[1,1,3] reshape(v);"
+            " r = f32[1,1,2] convolution(i, k), window={size=3 pad=2_2}, dim_labels=bf0_oi0->bf0",
+            [[[0, 0]]],
+        ),
+        ("a = c64[2] constant({(1, -inf), (4, 0)}); r = c64[2] rsqrt(a)", [0, 0.5]),
         ("s = (f32[3], f32[3], u32[]) copy-start(v); r = f32[3] copy-done(s)", [1, 2, 4]),
         (
             "s = ((f32[]), f32[], s32[]) async-start(ten), calls=flip; r = f32[] async-done(s)",
@@ -146,6 +184,15 @@ ORDERED = "a = f32[3] constant({-0.0, -nan, nan}); b = f32[3] constant({0, nan, 
 )
 def test_value(body, value):
     np.testing.assert_allclose(hlo_opt.evaluate(module_of(body)), value, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("padding", "direction"), [("99999_0", 1), ("0_99999", -1)])
+def test_a_long_running_total(padding, direction):
+    window = f"window={{size=100000x1 pad={padding}x0_0}}"
+    body = f"p = f32[100000,2] parameter(0); r = reduce-window(p, ten), {window}, to_apply=plus"
+    values = np.random.default_rng(0).integers(0, 9, (100_000, 2))
+    expected = 10 + values[::direction].cumsum(0)[::direction]
+    np.testing.assert_array_equal(hlo_opt.evaluate(module_of(body), values), expected)
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,11 @@ def sign(a: Array) -> Any:
     return np.where(a == 0, a, a / np.abs(a) if a.dtype.kind == "c" else np.sign(a))
 
 
+def reciprocal_root(a: Array) -> Any:
+    result = np.reciprocal(np.sqrt(a))
+    return np.where(np.isinf(a), 0, result) if a.dtype.kind == "c" else result
+
+
 def round_away_from_zero(a: Array) -> Any:
     whole = np.trunc(a)
     return np.where(np.abs(a - whole) >= 0.5, whole + np.sign(a), whole)

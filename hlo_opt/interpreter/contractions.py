@@ -69,7 +69,7 @@ def _ragged_dot(op: Instruction, lhs: Array, rhs: Array, group_sizes: Array) -> 
 def _convolution(op: Instruction, lhs: Array, rhs: Array) -> Array:
     labels, window = op.attributes["dim_labels"], op.attributes["window"]
     lhs, rhs = _in_common_type(op, lhs, rhs)
-    if not (op.shape.element_count and rhs.size):
+    if not (op.shape.element_count and lhs.size and rhs.size):
         return np.zeros(op.shape.dimensions, lhs.dtype)
     order = [labels.output_batch, *labels.output_spatial, labels.output_feature]
     batch, *counts, features = [op.shape.dimensions[axis] for axis in order]

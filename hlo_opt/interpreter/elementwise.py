@@ -50,7 +50,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "remainder": arithmetic.remainder,
     "round-nearest-afz": arithmetic.round_away_from_zero,
     "round-nearest-even": np.rint,
-    "rsqrt": lambda a: np.reciprocal(np.sqrt(a)),
+    "rsqrt": arithmetic.reciprocal_root,
     "sign": arithmetic.sign,
     "sine": np.sin,
     "sinh": np.sinh,

@@ -6,6 +6,7 @@ The order comes from the graph alone, so neither text nor a schedule can affect 
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from hlo_opt.analysis.cost.figures import leaf_bytes
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.opcodes import ELEMENTWISE_OPCODES
 from hlo_opt.ir.traversal import post_order
@@ -45,8 +46,7 @@ def make_plan(computation: Computation, callees: Mapping[Computation, Plan]) -> 
 
 
 def array_bytes(op: Instruction) -> int:
-    shape = op.shape.plain
-    return sum(leaf.byte_size for leaf in shape.leaves()) if shape.is_tuple else shape.byte_size
+    return leaf_bytes(op.shape.plain)
 
 
 def _is_vectorized(op: Instruction) -> bool:

@@ -19,7 +19,7 @@ from hlo_opt.interpreter.values import (
 from hlo_opt.ir.graph import Computation, Instruction
 
 # A reduction may take any order. Up to this length we take the plain one, first to last.
-_LONGEST_IN_ORDER = 256
+LONGEST_IN_ORDER = 256
 
 _UFUNCS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -54,7 +54,7 @@ def _reduce(op: Instruction, *operands: Array) -> Steps:
         last_step = elementwise.RULES[combiner.root.opcode]
         return shaped_like(op.shape, [last_step(combiner.root, totals[0], reduced)])
     rows = [a.transpose(axes + kept).reshape(length, *kept_sizes) for a in operands[:count]]
-    while length > _LONGEST_IN_ORDER:
+    while length > LONGEST_IN_ORDER:
         even = length - length % 2
         pairs = yield from combine(combiner, [a[:even:2] for a in rows], [a[1::2] for a in rows])
         rows = [np.concatenate([p, a[even:]]) for p, a in zip(pairs, rows, strict=True)]

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hlo_opt.analysis.running_totals import running_axis
 from hlo_opt.interpreter.movement import padded
-from hlo_opt.interpreter.reductions import combine, combine_at
+from hlo_opt.interpreter.reductions import LONGEST_IN_ORDER, combine, combine_at
 from hlo_opt.interpreter.values import Array, Call, Rule, Steps, shaped_like
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.shapes import Ints
@@ -36,6 +37,10 @@ def _reduce_window(op: Instruction, *operands: Array) -> Steps:
     totals = [np.broadcast_to(initial, sizes) for initial in operands[count:]]
     if 0 in sizes:
         return shaped_like(op.shape, totals)
+    axis = running_axis(op)
+    if axis is not None and sizes[axis] > LONGEST_IN_ORDER:
+        running = yield from _running_totals(op, operands[:count], axis)
+        return shaped_like(op.shape, (yield from combine(op.callees[0], totals, running)))
     inputs = [under_window(operands[n], operands[count + n], window) for n in range(count)]
     is_real = under_window(np.broadcast_to(True, operands[0].shape), False, window)
     for _, seen in taps(window, sizes):
@@ -44,6 +49,22 @@ def _reduce_window(op: Instruction, *operands: Array) -> Steps:
             combined = [np.where(is_real[seen], *p) for p in zip(combined, totals, strict=True)]
         totals = combined
     return shaped_like(op.shape, totals)
+
+
+def _running_totals(op: Instruction, arrays: Sequence[Array], axis: int) -> Steps:
+    """Each round doubles the span that a total covers, so n elements take log n rounds."""
+    rows, span = [np.moveaxis(array, axis, 0) for array in arrays], 1
+    is_forward = op.attributes["window"][axis].pad_low > 0
+    while span < len(rows[0]):
+        pairs = yield from combine(
+            op.callees[0], [a[:-span] for a in rows], [a[span:] for a in rows]
+        )
+        rows = [
+            np.concatenate([a[:span], joined] if is_forward else [joined, a[-span:]])
+            for a, joined in zip(rows, pairs, strict=True)
+        ]
+        span *= 2
+    return [np.moveaxis(row, 0, axis) for row in rows]
 
 
 def _select_and_scatter(op: Instruction, array: Array, source: Array, initial: Array) -> Steps:
