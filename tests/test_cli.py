@@ -71,6 +71,42 @@ def test_an_output_that_would_get_nothing_is_refused(twins):
     assert list(twins.parent.iterdir()) == [twins]
 
 
+@pytest.mark.parametrize(
+    ("entry_point", "arguments"),
+    [
+        ("main", "--emit=cost -o ./in.hlo"),
+        ("main", "--baseline=in.hlo --update"),
+        ("run", "-oin.hlo"),
+    ],
+)
+def test_only_a_module_may_replace_its_input(twins, entry_point, arguments):
+    run = hlo_opt_command(twins, *arguments.split(), cwd=twins.parent, entry_point=entry_point)
+    assert (run.returncode, twins.read_text()) == (2, TWINS)
+    assert "is an input" in run.stderr
+
+
+def test_outputs_that_meet_through_a_link_are_both_kept(twins):
+    twins.with_name("link").symlink_to("out")
+    hlo_opt_command(twins, "--emit=hlo=out", "--emit=dot=link", cwd=twins.parent)
+    text = twins.with_name("out").read_text()
+    assert text.startswith("HloModule twins")
+    assert "digraph" in text
+
+
+def test_a_flag_without_effect_warns():
+    flags = "--check-numerics", "--mask-kernels", "--style=short", "--top=1", "--device=h100"
+    run = hlo_opt_command("--emit=cost-json", *flags, stdin=TWINS)
+    assert (run.returncode, run.stderr.splitlines()) == (
+        0,
+        [
+            "hlo-opt: warning: --check-numerics has no effect without --passes",
+            "hlo-opt: warning: --mask-kernels has no effect without --style=canonical",
+            "hlo-opt: warning: --style has no effect without --emit=hlo",
+            "hlo-opt: warning: --top has no effect without --emit=cost|cost-csv|memory|html",
+        ],
+    )
+
+
 def test_the_name_of_a_folder_does_not_become_a_file(twins):
     run = hlo_opt_command(twins, "-o", "new/", cwd=twins.parent)
     assert (run.returncode, run.stderr) == (1, "new/: error: cannot write it: Is a directory\n")
@@ -201,6 +237,7 @@ def test_the_main_job_imports_nothing_heavy():
     flags = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
     path = TESTDATA / "dumps" / "lstm.before.hlo"
     log = hlo_opt_command("--passes=cse,schedule:algorithm=xla", path, env=flags).stderr
+    assert "completion" not in log
     imported = {line.split("|")[-1].strip().split(".")[0] for line in log.split("\n")}
     assert "lark" in imported
     assert not imported & {"numpy", "rich", "scipy", "google", "jinja2", "multiprocessing"}

@@ -50,6 +50,7 @@ def test_the_names_that_xla_gives(tmp_path):
         "17.module_0001.jit_timed.after_optimizations.txt",
         f"module_9999.jit_proto.{AFTER}.hlo.pb",
         "module_10000.jit_gpu.sm_9.0a_gpu_after_optimizations.txt",
+        f"module_10001.jit_zipped.{AFTER}.txt.gz",
         f"sub/module_0002.jit_nested.{AFTER}.txt",
     ]
     others = [
@@ -66,9 +67,9 @@ def test_the_names_that_xla_gives(tmp_path):
 
 
 def test_a_plain_folder_gives_its_hlo_files(tmp_path):
-    for name in "b.hlo", "a.hlo", "README.txt":
+    for name in "b.hlo", "a.hlo", "c.hlo.gz", "README.txt":
         (tmp_path / name).touch()
-    assert chosen(tmp_path) == ["a.hlo", "b.hlo"]
+    assert chosen(tmp_path) == ["a.hlo", "b.hlo", "c.hlo.gz"]
     assert chosen(tmp_path, "b") == ["b.hlo"]
 
 

@@ -74,6 +74,23 @@ def test_counts_multiply_loops_and_look_into_fusions():
     assert counts(text) == {"copy": 1, "fusion": 1, "parameter": 1}
 
 
+def test_counts_look_into_what_a_fusion_calls():
+    before = (
+        "g {\np = f32[4] parameter(0)\nROOT c = f32[4] copy(p)\n}\n"
+        "f {\np = f32[4] parameter(0)\na = call(p), to_apply=g\nROOT b = call(a), to_apply=g\n}"
+    )
+    body = "x = f32[4] parameter(0)\ny = f32[4] fusion(x), kind=kLoop, calls=f"
+    assert counts(entry(body, before=before))["copy"] == 2
+
+
+def test_a_count_is_a_lower_bound_if_an_unknown_kernel_calls_the_opcode():
+    before = f"f {{\nv = f32[4] parameter(0)\nROOT g = f32[8] {GATHER}\n}}"
+    call = 'k = f32[4] custom-call(), custom_call_target="mine", called_computations={f}'
+    text = entry(call, before=before)
+    assert "lower bound for count.all-gather" in failures(text, "count.all-gather=0")
+    assert failures(text, "count.copy=0") == ""
+
+
 def test_a_start_and_its_done_count_once():
     text = entry(
         "v = f32[4] parameter(0)\n"
@@ -225,6 +242,7 @@ def test_a_damaged_baseline_is_refused(old, new, message):
     [
         ("--limit=flop=1", "unknown metric"),
         ("--baseline=", "it is empty"),
+        ("--baseline=a --baseline=b", "only once"),
         ("--update", "needs --expect or --baseline"),
         ("--limit=flops=1 --tolerance=2%", "needs --baseline"),
         ("--baseline=b --emit=summary-json -o ./b", "written only by --update"),

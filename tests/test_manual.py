@@ -1,39 +1,222 @@
-"""The README's and the manual's own examples."""
+"""Runs the examples of the README, the manual and `--help`, on files that have their names."""
 
+import importlib.metadata
+import importlib.util
 import re
-import shlex
+import runpy
+import shutil
+import textwrap
 
+import click
+import numpy as np
 import pytest
-from support import REPOSITORY, hlo_opt_command
+from commands_on_path import shell
+from support import CORPUS, REPOSITORY, TESTDATA
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+import hlo_opt
+from hlo_opt.api.cost import read_assumptions, read_device
+from hlo_opt.cli import diff, opt, run
+from hlo_opt.cli.emitters import KINDS
+from hlo_opt.passes.base import option
+
+PAGES = {path.name: path for path in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]}
+COMMANDS = {"hlo-opt": opt.command, "hlo-run": run.command, "hlo-diff": diff.command}
+
+# The lines that are left out: they install, build or measure, or they need Graphviz.
+NOT_RUN = r"(?m)^(pip |make |\S*benchmarks/|.*\| dot ).*$"
+# The kinds of block that no test of this file runs.
+NOT_RUN_HERE = {
+    "": "a synopsis or an excerpt of output",
+    "hlo": "tests/test_simplify.py runs them",
+    "yaml": "it needs GitHub",
+}
+IN_THE_CORPUS = {"lstm.gpu.hlo": "accelerators", "gpt_scan_remat.before.hlo": "jax"}
+
+MODULE = """HloModule jit_train_step
+ENTRY main {
+  weights = f32[4] parameter(0)
+  batch = f32[4] parameter(1)
+  gradient = f32[4] multiply(weights, batch)
+  dot.42 = f32[] dot(gradient, batch), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+  ROOT both = tuple(dot.42, gradient)
+}
+"""
+BAD = """HloModule bad
+ENTRY main {
+  x = f32[4] parameter(0)
+  n = s32[4] parameter(1)
+  y = f32[5] negate(x)
+  ROOT z = s32[4] exponential(n)
+}
+"""
+ARRAYS = {"weights": np.ones(4, "f"), "batch": np.arange(4, dtype="f")}
 
 
-def blocks(page, language):
-    found = re.findall(rf"(?ms)^```{language}\n(.*?)^```", (REPOSITORY / page).read_text())
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "testdata").symlink_to(TESTDATA)
+    (tmp_path / "dump").mkdir()
+    dumped = "dump/module_0000.jit_train_step.cpu_after_optimizations.txt"
+    for name in "in.hlo", "model.hlo", "step.hlo", "old.hlo", "new.hlo", dumped:
+        (tmp_path / name).write_text(MODULE)
+    (tmp_path / "bad.hlo").write_text(BAD)
+    proto = tmp_path / "module_0004.jit_f.cpu_after_optimizations.hlo.pb"
+    shutil.copy(TESTDATA / "protos" / "stored-0.1.pb", proto)
+    np.savez(tmp_path / "args.npz", *ARRAYS.values())
+    return tmp_path
+
+
+def blocks(page):
+    """Each fenced block's language and text. One that starts with a prompt is a session."""
+    for _, language, text in re.findall(
+        r"(?ms)^( *)```(\w*)\n(.*?)^\1```", PAGES[page].read_text()
+    ):
+        yield "console" if text.startswith("$ ") else language, textwrap.dedent(text)
+
+
+def code(page, language):
+    return [text for kind, text in blocks(page) if kind == language]
+
+
+def pages_with(language, but=()):
+    return sorted(page for page in PAGES if code(page, language) and page not in but)
+
+
+def assert_runs(script, folder):
+    result = shell(re.sub(NOT_RUN, "", script), folder)
+    assert result.returncode == 0, f"{script}\n{result.stdout}"
+    assert "has no effect" not in result.stdout
+
+
+def test_no_kind_of_block_is_overlooked():
+    languages = {language for page in PAGES for language, _ in blocks(page)}
+    assert languages <= {"sh", "console", "python", "json", *NOT_RUN_HERE}
+
+
+@pytest.mark.parametrize("page", pages_with("sh", but=["ci.md"]))
+def test_shell_examples(page, folder):
+    assert_runs("".join(code(page, "sh")), folder)
+
+
+def test_commands_within_sentences(folder):
+    """Those without an input read `in.hlo`, and those with a placeholder are left out."""
+    text = "".join(path.read_text() for path in PAGES.values())
+    found = sorted(set(re.findall(r"`(hlo-(?:opt|run|diff) [^`A-Z\n]+)`", text)))
     assert found
-    return found
+    assert_runs("".join(f"{command} < in.hlo\n" for command in found), folder)
 
 
-def test_the_readmes_commands_run(tmp_path):
-    (tmp_path / "testdata").symlink_to(REPOSITORY / "testdata")
-    lines = [line for line in blocks("README.md", "sh")[0].split("\n") if line[:7] == "hlo-opt"]
-    assert [hlo_opt_command(*shlex.split(line)[1:], cwd=tmp_path).returncode for line in lines] == [
-        0
-    ] * 3
+@pytest.mark.parametrize(
+    "session",
+    [pytest.param(text, id=page) for page in sorted(PAGES) for text in code(page, "console")],
+)
+def test_output_is_as_shown(session, folder):
+    for name, place in IN_THE_CORPUS.items():
+        if name in session:
+            if not CORPUS.is_dir():
+                pytest.skip("the corpus is not here")
+            (folder / name).symlink_to(CORPUS / place / name)
+    for step in re.split(r"(?m)^\$ ", session)[1:]:
+        command, _, shown = step.partition("\n")
+        assert shell(command, folder).stdout.split() == shown.split()  # a page wraps long lines
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_python_examples_run(page, monkeypatch):
-    monkeypatch.chdir(REPOSITORY)
-    for code in blocks(page, "python"):
-        variables = {}
-        exec(code, variables)
-        assert variables["module"].instruction_count
+def run_python(page, folder, names):
+    """A page's blocks are one program."""
+    (folder / "page.py").write_text("\n".join(code(page, "python")))
+    return runpy.run_path(str(folder / "page.py"), names)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", pages_with("python", but=["architecture.md", "ci.md", "scheduling.md"])
+)
+def test_python_examples(page, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    hlo_opt.verify(run_python(page, folder, {"hlo_opt": hlo_opt, **ARRAYS})["module"])
+
+
+def test_the_examples_for_maintainers():
+    fragments = code("architecture.md", "python")
+    (example,) = [text for text in fragments if "class DropCopies" in text]
+    names = {name: getattr(hlo_opt, name) for name in hlo_opt.__all__} | {"option": option}
+    exec(f"from dataclasses import dataclass\n{example}", names)
+    module = hlo_opt.parse(MODULE.replace("multiply(weights, batch)", "copy(weights)"))
+    assert hlo_opt.optimize(module, names["DropCopies"]())[0].facts == {"dropped": 1}
+    # The others are quotations.
+    source = "".join(path.read_text() for path in REPOSITORY.glob("hlo_opt/**/*.py"))
+    assert [text for text in fragments if text != example and text.strip() not in source] == []
+
+
+needs_jax = pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="JAX is not installed")
+
+
+@needs_jax
+def test_the_example_of_the_jax_hook(folder):
+    (folder / "page.py").write_text("\n".join(code("scheduling.md", "python")))
+    assert_runs("python page.py", folder)
+
+
+@needs_jax
+def test_the_examples_for_ci(folder):
+    for name, text in zip(["train.py", "test_step.py"], code("ci.md", "python"), strict=True):
+        (folder / name).write_text(text)
+    (workflow,) = code("ci.md", "yaml")
+    gate = " ".join(re.search(r"(?s)run: >\n(.*?)\n *- ", workflow)[1].split())
+    in_pytest = "XLA_FLAGS=--xla_force_host_platform_device_count=4 python -m pytest test_step.py"
+    script = ["export JAX_PLATFORMS=cpu", *code("ci.md", "sh"), gate, in_pytest]
+    assert_runs("\n".join(script), folder)
+    assert (folder / "report.html").exists()
+
+
+def test_json_examples(tmp_path):
+    assumptions, device = paths = tmp_path / "assume.json", tmp_path / "device.json"
+    assert pages_with("json") == ["cost.md"]
+    for path, text in zip(paths, code("cost.md", "json"), strict=True):
+        path.write_text(text)
+    assert read_assumptions(assumptions).trip_counts
+    assert read_device(device).flops_per_second
+
+
+@pytest.mark.parametrize(
+    ("name", "groups"),
+    [
+        ("hlo-opt", "Input Passes Output Gates"),
+        ("hlo-run", "Input Running Output"),
+        ("hlo-diff", "Input Output"),
+    ],
+)
+def test_help_has_groups_and_examples_that_run(name, groups, folder):
+    text = shell(f"{name} --version; {name} --help", folder).stdout
+    assert text.startswith(f"{name} {importlib.metadata.version('hlo-opt')}\nUsage: {name} ")
+    assert re.findall(r"(?m)^(\w+):$", text) == [*groups.split(), "Other", "Examples"]
+    examples = text.partition("Examples:\n")[2]
+    assert f"  {name} " in examples
+    assert_runs(examples, folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "page"),
+    [("hlo-opt", "cli.md"), ("hlo-run", "interpreter.md"), ("hlo-diff", "comparing.md")],
+)
+def test_the_manual_lists_every_flag(name, page):
+    listed = set(re.findall(r"`(--?[\w-]+)", PAGES[page].read_text() + "`--version"))
+    options = [one for one in COMMANDS[name].params if isinstance(one, click.Option)]
+    assert [one.opts for one in options if listed.isdisjoint(one.opts)] == []
+
+
+def test_the_manual_lists_every_kind_of_output():
+    text = PAGES["cli.md"].read_text()
+    words = [word for name, kind in KINDS.items() for word in (name, kind.ending)]
+    assert [word for word in words if f"`{word}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#\s]+\.(?:md|png))", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-    assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text()
+    path = PAGES[page]
+    for file, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", path.read_text()):
+        target = path.parent / file if file else path
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
+    assert page == "README.md" or f"docs/{page}" in PAGES["README.md"].read_text()

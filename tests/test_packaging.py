@@ -8,8 +8,6 @@ import zipfile
 
 from support import REPOSITORY, TESTDATA
 
-import hlo_opt
-
 
 def test_the_main_job_runs_from_a_wheel_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
@@ -45,10 +43,3 @@ def test_the_main_job_runs_from_a_wheel_outside_the_checkout(tmp_path):
     for folder in site, source:
         run = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         assert "is_scheduled=true" in run.stdout, run.stderr
-
-
-def test_every_public_name_is_there_and_is_documented():
-    manual = (REPOSITORY / "docs" / "python.md").read_text()
-    for name in hlo_opt.__all__:
-        assert getattr(hlo_opt, name).__name__ == name
-        assert f"`{name}" in manual

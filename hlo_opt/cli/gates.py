@@ -28,11 +28,11 @@ def read_gates(
     with as_bad_usage("--tolerance"):
         shares = dict(map(parse_tolerance, tolerances))
     path = None if settings.update else settings.baseline
-    baseline = _read_baseline(path) if path else None
+    baseline = read_baseline(path) if path else None
     return Gates(amounts, baseline, shares, allow_unknown, settings.top or DEFAULT_BLAMED)
 
 
-def _read_baseline(path: str) -> Baseline:
+def read_baseline(path: str) -> Baseline:
     if not os.path.lexists(path):
         raise HloError("there is no such baseline; write it with --update", source=Source(path, ""))
     return read_json(path, partial(Baseline.from_json, path))

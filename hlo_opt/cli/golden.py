@@ -24,13 +24,18 @@ def matches_golden(path: str, output: bytes, is_binary: bool) -> bool:
         return True
     lines = []
     if not is_binary:
-        expected, actual = decode(path, golden).text, decode("the output", output).text
+        expected, actual = _lines(path, golden), _lines("the output", output)
         if expected == actual:
             return True
-        lines = [f"--- {path}", "+++ the output", *_diff(expected.split("\n"), actual.split("\n"))]
+        lines = [f"--- {path}", "+++ the output", *_diff(expected, actual)]
     headline = "the output differs from it; if that is intended, run again with --update"
     tell(HloError("\n".join([headline, *map(printable, lines)]), source=place))
     return False
+
+
+def _lines(name: str, data: bytes) -> list[str]:
+    """Editors and commit hooks trim the ends of lines and of files, so those do not count."""
+    return [line.rstrip() for line in decode(name, data).text.rstrip().split("\n")]
 
 
 def _diff(old: list[str], new: list[str]) -> list[str]:

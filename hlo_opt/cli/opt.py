@@ -1,5 +1,6 @@
 """The command `hlo-opt`: from its options to the settings of a job."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -48,6 +49,9 @@ def _run(
     failed.
     """
     settings = Settings(**plain_options)
+    if not settings.check_numerics:
+        # numpy and SciPy would each reserve memory for every core, and could overrun a cap.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     refuse_idle_flags(settings, inputs)
     has_gates = bool(limit or settings.baseline)
     settings = with_outputs(settings, [*emit, "hlo-pbtxt"] if emit_proto else emit, path, has_gates)

@@ -26,8 +26,10 @@ def run_and_exit(name: str, trouble: int = BAD_INPUT) -> None:
             code = int(leaving.code or 0)
     except MemoryError:
         problem = "out of memory"
+    except SystemError as error:
+        problem = f"Python failed, as it can when memory runs out: {error}"
     except ImportError as error:  # as when a cap on memory leaves no room for numpy
-        problem = f"cannot load a library: {error.__cause__ or error}"
+        problem = "cannot load a library: " + str(error).strip().rpartition("\n")[2]
     except OSError as error:
         problem = error.strerror
     except Exception as error:  # our bug. Python's own code 1 would be an answer from hlo-diff

@@ -1,0 +1,172 @@
+"""The public API is frozen. A change to what this file pins breaks a user's program."""
+
+import ast
+import inspect
+import json
+import pickle
+import pkgutil
+
+import pytest
+from support import REPOSITORY, entry, hlo_opt_command
+
+import hlo_opt
+import hlo_opt.jax
+
+CALLS = """
+parse(text, verify=True)
+load(path, verify=True)
+optimize(module, passes, *, verify=True)
+verify(module)
+to_text(module, style='default', *, mask_kernels=False)
+to_proto(item)
+from_proto(data, *, verify=True, schedule_of=None)
+cost(module, *, device=None, assume=None)
+memory(module)
+evaluate(module, *arrays, seed=0, max_iterations=100000)
+jax.install(*, effort=2)
+jax.uninstall()
+Builder(computation='main')
+Builder.parameter(shape, **keywords)
+Builder.constant(values, shape=None, **keywords)
+Builder.op(opcode, *operands, shape=None, name=None, metadata=None, **attributes)
+Builder.build(root=None)
+Builder.build_module(root=None, *, name=None)
+Module.add(computation)
+Module.remove(computation)
+Computation.remove(instruction)
+Computation.replace(old, new)
+Instruction.replace_uses_with(new)
+Instruction.set_operands(operands)
+Instruction.set_callees(callees)
+Instruction.add_control_predecessor(earlier)
+Instruction.remove_control_predecessor(earlier)
+HloSchedule(module)
+HloSchedule.sequence(computation)
+HloSchedule.get_or_create_sequence(computation)
+HloSchedule.set_sequence(computation, instructions)
+HloSchedule.verify()
+HloSchedule.update()
+DependencyOrdering(module)
+DependencyOrdering.executes_before(a, b)
+SequentialOrdering(schedule)
+SequentialOrdering.executes_before(a, b)
+Pass.run(module)
+Outcome(changed, facts={})
+""".strip().split("\n")
+OTHER_NAMES = {"HloError", "HloWarning", "Shape"}
+MANUAL = (REPOSITORY / "docs" / "python.md").read_text()
+TEXT = entry('x = f32[2] parameter(0)\ny = f32[2] abs(x), metadata={op_name="f"}')
+
+
+@pytest.fixture
+def module():
+    return hlo_opt.parse(TEXT)
+
+
+def error_of(text):
+    with pytest.raises(hlo_opt.HloError) as caught:
+        hlo_opt.parse(text)
+    return caught.value
+
+
+def test_the_names():
+    names = {call.split("(")[0].split(".")[0] for call in CALLS} - {"jax"} | OTHER_NAMES
+    assert sorted(hlo_opt.__all__) == dir(hlo_opt) == sorted(names)
+    assert hlo_opt.jax.__all__ == ["install", "uninstall"]
+    assert [name for name in names if f"`{name}" not in MANUAL] == []
+    # Type checkers read the imports, and Python the table beside them.
+    imports = ast.walk(ast.parse(inspect.getsource(hlo_opt)))
+    homes = {n.names[0].asname: n.module for n in imports if isinstance(n, ast.ImportFrom)}
+    del homes[None]
+    assert homes == {name: getattr(hlo_opt, name).__module__ for name in names}
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_the_signatures(call):
+    name = call.split("(")[0]
+    parameters = inspect.signature(pkgutil.resolve_name(f"hlo_opt:{name}")).parameters.values()
+    bare = [one.replace(annotation=one.empty) for one in parameters if one.name != "self"]
+    assert f"{name}{inspect.Signature(bare)}" == call
+    is_function = name[0].islower()
+    assert (call.replace("'", '"') if is_function else name.split(".")[-1]) in MANUAL
+
+
+def test_the_attributes(module):
+    row = hlo_opt.optimize(module, "schedule")[0]
+    root = module["main"]["y"]
+    for owner, names in [
+        (module, "name entry computations instruction_count attributes schedule"),
+        (module.entry, "name instructions root parameters call_sites"),
+        (root, "name opcode shape operands users callees parent attributes metadata"),
+        (root, "control_predecessors control_successors"),
+        (root.metadata, "fields"),
+        (root.shape, "element_type dimensions rank is_tuple elements element_count plain"),
+        (module.schedule, "computations"),
+        (row, "name changed instructions_before instructions_after facts seconds"),
+        (hlo_opt.HloError("x"), "message file line column others"),
+        (hlo_opt.HloWarning("x"), "message file line column"),
+    ]:
+        assert [n for n in names.split() if not hasattr(owner, n) or n not in MANUAL] == []
+
+
+def test_reports_are_the_documents_of_the_command(module):
+    run = hlo_opt_command("--emit=cost-json", "--emit=memory-json", stdin=TEXT)
+    printed = [{**json.loads(line), "file": "<string>"} for line in run.stdout.splitlines()]
+    reports = [hlo_opt.cost(module), hlo_opt.memory(module)]
+    module.entry.root = module.entry["x"]
+    assert [report.to_dict() for report in pickle.loads(pickle.dumps(reports))] == printed
+
+
+def test_errors_and_rows_can_come_back_from_a_worker(module):
+    error = error_of(entry("x = f32[2] parameter(0)\ny = f32[3] abs(x)\nz = f32[4] abs(x)"))
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy), copy.line) == (hlo_opt.HloError, str(error), 5)
+    assert [other.message for other in copy.others] == [error.others[0].message]
+    with pytest.warns(hlo_opt.HloWarning) as caught:
+        hlo_opt.parse(entry("x = f32[] frobnicate()"))
+    assert pickle.loads(pickle.dumps(caught[0].message)).line == 4
+    rows = hlo_opt.optimize(module, "cse,schedule")
+    assert pickle.loads(pickle.dumps(rows)) == rows
+
+
+def test_kernels_can_be_masked():
+    call = 'k = f32[] custom-call(), custom_call_target="tpu_custom_call", backend_config="/a/b.py"'
+    module = hlo_opt.parse(entry(call))
+    assert "/a/b.py" in hlo_opt.to_text(module, "canonical")
+    assert "/a/b.py" not in hlo_opt.to_text(module, "canonical", mask_kernels=True)
+
+
+class Nameless(hlo_opt.Pass):
+    def run(self, module):
+        return hlo_opt.Outcome(False)
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "message"),
+    [
+        ("to_text(text)", TypeError, "module must be a Module"),
+        ("to_text(module, None)", TypeError, "style must be a string"),
+        ("to_text(module, mask_kernels=True)", ValueError, "needs style='canonical'"),
+        ("optimize(text, 'cse')", TypeError, "module must be a Module"),
+        ("optimize(module, None)", TypeError, "a pass must be"),
+        ("optimize(module, ['cse', Nameless])", TypeError, "an instance of Pass"),
+        ("optimize(module, Nameless())", TypeError, "needs a class attribute 'name'"),
+        ("verify(None)", TypeError, "not NoneType"),
+        ("cost(module, assume=[])", TypeError, "assume must be"),
+        ("memory(text)", TypeError, "module must be a Module"),
+        ("evaluate(module, [1, 2], seed=-1)", ValueError, "seed must be 0 or more"),
+        ("evaluate(module, [1, 2], max_iterations=None)", TypeError, "max_iterations must be"),
+        ("to_proto(text)", TypeError, "module must be a Module"),
+        ("from_proto(3)", TypeError, "data must be bytes"),
+        ("from_proto(b'', schedule_of=text)", TypeError, "schedule_of must be a Module"),
+        ("jax.install(effort='high')", TypeError, "effort must be a whole number"),
+        ("Builder(module)", hlo_opt.HloError, "a name is a string"),
+        ("Builder().parameter('f32[]', metadata='f')", hlo_opt.HloError, "metadata is a dict"),
+        ("Builder().constant(1, ())", hlo_opt.HloError, "a shape is text"),
+        ("Builder().build('x')", hlo_opt.HloError, "the root must be an instruction"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, kind, message, module):
+    names = {"hlo_opt": hlo_opt, "module": module, "text": TEXT, "Nameless": Nameless}
+    with pytest.raises(kind, match=message):
+        eval(f"hlo_opt.{call}", names)
