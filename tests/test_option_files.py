@@ -142,3 +142,7 @@ def test_assumptions_reach_every_figure_of_a_run(path):
     totals, _, _, row = run.stderr.splitlines()
     assert totals.startswith("test: 777 flops")
     assert row.split()[:4] == ["cost", "2", "2", "777"]
+    mistyped = hlo_opt_command(
+        flags[0], "--passes=cse", "--stats", stdin=text.replace("mine", "mind")
+    )
+    assert "--stats cannot tell the flops" in mistyped.stderr

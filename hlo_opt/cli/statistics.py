@@ -6,7 +6,7 @@ from collections.abc import Callable
 from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.assumptions import Assumptions
 from hlo_opt.analysis.peak import Peak
-from hlo_opt.diagnostics import HloError, HloWarning
+from hlo_opt.diagnostics import HloError, HloWarning, warn
 from hlo_opt.ir.module import Module
 from hlo_opt.passes.pipeline import PassStatistics
 from hlo_opt.reports.passes import statistics_table
@@ -18,6 +18,10 @@ class Statistics:
         self._assumptions = assumptions
         self._rows: list[PassStatistics] = []
         self._measure()
+        try:
+            (assumptions or Assumptions()).check_names(module)
+        except HloError as error:  # no failure, since a pass may yet give that name
+            warn(f"--stats cannot tell the flops: {error.message}", source=module.source)
 
     def add(self, row: PassStatistics) -> None:
         """Call it right after the pass."""
