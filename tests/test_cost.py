@@ -220,6 +220,19 @@ RULES = {
         (0, 0, 64),
     ),
     "fft": ("c64[4,16]", "r = c64[4,16] fft(a), fft_type=FFT, fft_length={16}", (2048, 0, 1024)),
+    "fft-of-two-axes": (
+        "c64[8,16]",
+        "r = c64[8,16] fft(a), fft_type=FFT, fft_length={8,16}",
+        (8 * 128 * 3 * 4, 0, 2048),
+        (8 * 128 * (3 + 4), 0, 2048),
+    ),
+    "cumsum": (
+        "f32[3,100]",
+        ZERO
+        + "r = f32[3,100] reduce-window(a, zero), window={size=1x100 pad=0_0x99_0}, to_apply=sum",
+        (29700, 0, 2404),
+        (300, 0, 2404),
+    ),
     "cholesky": ("f32[10,10]", "r = f32[10,10] cholesky(a)", (333, 0, 400)),
     "fused-slice": (
         "f32[1000]",
@@ -379,3 +392,13 @@ def test_a_callee_is_summarized_once():
     assert cost(doubling(200))["totals"]["flops"] == 2**200
     with pytest.raises(hlo_opt.HloError, match="too large"):
         cost(doubling(1100))
+    with pytest.raises(hlo_opt.HloError, match="too large"):  # it is free, but for its executions
+        cost(doubling(1100).replace("negate", "bitcast"))
+
+
+def test_a_fusion_with_many_slices_reads_each_once():
+    slices = "".join(f"s{n} = slice(y), slice={{[{n}:{n + 1}]}}\n" for n in range(40))
+    joined = f"r = concatenate({', '.join(f's{n}' for n in range(40))}), dimensions={{0}}"
+    fused = f"f {{ x = f32[99] parameter(0)\n y = negate(x)\n {slices} {joined} }}"
+    body = "x = f32[99] parameter(0)\n r = f32[40] fusion(x), kind=kLoop, calls=f"
+    assert figures(cost(entry(body, before=fused))["totals"]) == (40, 0, 320)

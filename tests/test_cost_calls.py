@@ -237,3 +237,34 @@ def test_an_unpartitioned_shard_map_counts_every_device():
     report = case("dumps/ring_matmul.dump-before.hlo")
     assert (report["context"]["devices"], report["context"]["per_device"]) == (8, False)
     assert report["totals"]["matmul_flops"] == 8 * 4 * (2 * 8 * 8 * 32)
+
+
+def manual_call(callee, outside, inside, has_operand=True):
+    """A `shard_map` of `x`, as JAX writes it without Shardy."""
+    mark = '= f32[8] custom-call({}), custom_call_target="{}", sharding={{{}}}\n'.format
+    before = f"a {mark('x', 'Sharding', outside)} b {mark('a', 'SPMDFullToShardShape', inside)}"
+    after = f"d {mark('c', 'Sharding', inside)} e {mark('d', 'SPMDShardToFullShape', outside)}"
+    call = f"c = f32[8] call({'b' * has_operand}), to_apply={callee}"
+    return f"x = f32[8] parameter(0)\n {before * has_operand} {call}\n {after}"
+
+
+def test_a_shard_map_without_shardy_counts_every_device_once():
+    work = """work { x = f32[8] parameter(0)\n y = negate(x) }
+    source { x = f32[8] iota(), iota_dimension=0\n y = negate(x) }"""
+    inner = manual_call("work", "devices=[4,2]<=[8] last_tile_dims={manual}", "manual")
+    half = "devices=[1,2,4]<=[8] last_tile_dims={manual, replicated}"
+    outer = manual_call("inner", "devices=[2,4]<=[8] last_tile_dim_replicate", half)
+    assert cost(entry(outer, before=f"{work}\ninner {{ {inner} }}"))["totals"]["flops"] == 64
+    without_operands = manual_call("source", "devices=[8]<=[8]", "manual", has_operand=False)
+    assert cost(entry(without_operands, before=work))["totals"]["flops"] == 64
+    (unknown,) = cost(entry(manual_call("work", "replicated", "manual"), before=work))["unknown"]
+    assert "how many devices" in unknown["reason"]
+
+
+@pytest.mark.parametrize("passes", ["schedule", "simplify"])
+def test_our_passes_do_not_make_a_module_look_partitioned(passes):
+    module = hlo_opt.load(TESTDATA / "dumps/ring_matmul.dump-before.hlo")
+    hlo_opt.optimize(module, passes)
+    report = hlo_opt.cost(module).to_dict()
+    assert not report["context"]["per_device"]
+    assert report["totals"]["matmul_flops"] == 8 * 4 * (2 * 8 * 8 * 32)

@@ -114,6 +114,13 @@ MANY = 10**9  # too many to simulate
         ({"bound": MANY, "update": f"{UP}\n m = T[] subtract(n, one)"}, MANY // 2),
         ({"start": 1, "bound": 1000, "update": "next = T[] add(i, i)"}, 10),
         ({"start": 0.5, "bound": 4, "kind": "f32"}, 4),
+        ({"start": -200, "bound": -1, "update": "next = shift-right-arithmetic(i, one)"}, 8),
+        ({"start": -200, "bound": 0, "update": "next = shift-right-logical(i, one)"}, 1),
+        (
+            {"kind": "u8", "start": 200, "bound": 255}
+            | {"update": "next = shift-right-arithmetic(i, one)"},
+            6,
+        ),
         ({"bound": None}, None),
         ({"start": None}, None),
         ({"update": f"{UP}\n m = T[] convert(x)"}, None),

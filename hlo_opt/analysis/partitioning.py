@@ -16,6 +16,11 @@ from hlo_opt.ir.module import Module
 
 _INTO_MANUAL = "xla.sdy.GlobalToLocalShape", "SPMDFullToShardShape"
 _OUT_OF_MANUAL = "xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape"
+_MARKERS = frozenset({*_INTO_MANUAL, *_OUT_OF_MANUAL})
+
+
+def is_fused(module: Module) -> bool:
+    return any(site.opcode == "fusion" for c in module.computations for site in c.call_sites)
 
 
 class Partitioning:
@@ -31,10 +36,12 @@ class Partitioning:
 
     @cached_property
     def per_device(self) -> bool:
-        if self.devices == 1:
+        # The partitioner removes the markers of a `shard_map`.
+        if self.devices == 1 or not _MARKERS.isdisjoint(self._values_of("custom_call_target")):
             return False
-        # The partitioner renames the entry, and leaves the shardings of its parameters.
-        if self._module.schedule is not None or "_spmd" in self._module.entry.name:
+        # It renames the entry, and leaves the shardings of its parameters. Fusion comes later.
+        # A schedule proves nothing, since our own pass gives one to any module.
+        if "_spmd" in self._module.entry.name or is_fused(self._module):
             return True
         return self._sharded_over == 1 and not (self._partitions > 1 and self._has_shardings)
 
@@ -53,19 +60,30 @@ class Partitioning:
             return self._partitions if has_channel else self._replicas
         return self.devices if self.devices > 1 else None
 
-    def manual_devices(self, call: Instruction) -> int:
-        """The devices that each run the callee, if `call` is an unpartitioned `shard_map`."""
+    def manual_devices(self, call: Instruction) -> int | None:
+        """The devices that each run the callee, if `call` is an unpartitioned `shard_map`.
+
+        It is 1 for any other call, and None if the module does not tell.
+        """
         marker = next(_manual_markers(call), None)
-        if marker is None or self.per_device:
+        if marker is None:
             return 1
         notes = dict(marker.attributes["frontend_attributes"])
         if "xla.sdy.manual_axes" in notes:
             sizes = self._mesh_named_in("".join(notes.values()))
             axes = re.findall(r'"([^"]*)"', notes["xla.sdy.manual_axes"])
             return math.prod([sizes.get(axis, 1) for axis in axes])
-        shardings = [member.attributes["sharding"] for member in (call, marker)]
-        counts = (self._manual_count(leaf) for s in shardings if s for leaf in _leaves(s))
-        return max(counts, default=1)
+        if self.devices == 1:
+            return None
+        sides = [marker], list(marker.operands)
+        is_entrance = _target(marker) in _INTO_MANUAL
+        inside, outside = sides if is_entrance else sides[::-1]
+        # Without Shardy, an inner `shard_map` repeats the axes of the one around it.
+        return max(self._most_manual([call, *inside]) // self._most_manual(outside), 1)
+
+    def _most_manual(self, members: list[Instruction]) -> int:
+        shardings = [member.attributes["sharding"] for member in members]
+        return max([1, *(self._manual_count(leaf) for s in shardings if s for leaf in _leaves(s))])
 
     def _manual_count(self, sharding: AnySharding) -> int:
         if isinstance(sharding, NamedSharding):
@@ -125,13 +143,18 @@ def _leaves(sharding: AnySharding) -> tuple[AnySharding, ...]:
     return sharding.leaves if isinstance(sharding, TupleSharding) else (sharding,)
 
 
+def _target(instruction: Instruction) -> object:
+    return instruction.attributes.get("custom_call_target")
+
+
 def _manual_markers(call: Instruction) -> Iterator[Instruction]:
     """The custom calls that turn the program's shapes into a device's for `call`, and back."""
     for operand in call.operands:
         source = operand.operands[0] if operand.opcode == "get-tuple-element" else operand
-        if source.attributes.get("custom_call_target") in _INTO_MANUAL:
+        if _target(source) in _INTO_MANUAL:
             yield source
     for user in call.users:
-        for reader in user.users if user.opcode == "get-tuple-element" else [user]:
-            if reader.attributes.get("custom_call_target") in _OUT_OF_MANUAL:
+        is_between = user.opcode == "get-tuple-element" or _target(user) == "Sharding"
+        for reader in user.users if is_between else [user]:
+            if _target(reader) in _OUT_OF_MANUAL:
                 yield reader

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hlo_opt.analysis.partitioning import Partitioning
+from hlo_opt.analysis.partitioning import Partitioning, is_fused
 from hlo_opt.ir.module import Module
 
 SCHEMA_VERSION = 1
@@ -10,7 +10,6 @@ SCHEMA_VERSION = 1
 
 def document_head(module: Module) -> dict[str, Any]:
     partitioning = Partitioning(module)
-    sites = (site for computation in module.computations for site in computation.call_sites)
     return {
         "schema": SCHEMA_VERSION,
         "file": module.source.name if module.source else None,
@@ -19,6 +18,6 @@ def document_head(module: Module) -> dict[str, Any]:
             "devices": partitioning.devices,
             "per_device": partitioning.per_device,
             "scheduled": module.schedule is not None,
-            "fused": any(site.opcode == "fusion" for site in sites),
+            "fused": is_fused(module),
         },
     }

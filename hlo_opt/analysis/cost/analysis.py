@@ -62,7 +62,7 @@ class CostAnalysis:
     @cached_property
     def unknown(self) -> dict[Instruction, str]:
         """What makes the total a lower bound, with the reasons, in written order."""
-        reasons = {**self._unknown, **self._frames.unknown_loops}
+        reasons = {**self._unknown, **self._frames.unknown}
         members = [m for c in self.module.computations if c in self.costs for m in c.instructions]
         unbounded = set(filter(_is_unbounded, {member.shape for member in members}))
         for member in members if unbounded else ():

@@ -16,7 +16,16 @@ from hlo_opt.analysis.cost.figures import (
     size_at,
     usual_bytes,
 )
-from hlo_opt.analysis.cost.xla_rules import XLA_RULES, by_opcode, computes, free, matmul, moves_data
+from hlo_opt.analysis.cost.xla_rules import (
+    XLA_RULES,
+    by_opcode,
+    computes,
+    fft_stages,
+    free,
+    matmul,
+    moves_data,
+)
+from hlo_opt.analysis.running_totals import running_axis
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.ir.shapes import Shape
@@ -31,6 +40,18 @@ def top_k_flops(instruction: Instruction) -> int:
 def _sort_flops(sort: Instruction) -> int:
     keys = sort.operands[0].shape
     return keys.element_count * ceil_log2(product_at(keys, sort.attributes["dimensions"]))
+
+
+def _fft_flops(fft: Instruction) -> int:
+    """The axes are transformed one after another, so their stages add up."""
+    return 8 * fft.operands[0].shape.element_count * sum(fft_stages(fft))
+
+
+def _reduce_window(reduce: Instruction, callees: Sequence[Cost]) -> Cost:
+    """A running total takes one step for each element, and not a whole window."""
+    if running_axis(reduce) is None:
+        return XLA_RULES["reduce-window"](reduce, callees)
+    return callees[0].times(first_leaf(reduce.shape).element_count).with_bytes(usual_bytes(reduce))
 
 
 def _ragged_dot(dot: Instruction, callees: Sequence[Cost]) -> Cost:
@@ -97,7 +118,9 @@ TRUE_RULES: dict[str, Rule] = {
             "dynamic-slice": _dynamic_slice,
             "dynamic-update-slice": _dynamic_update_slice,
             "ragged-dot": _ragged_dot,
+            "reduce-window": _reduce_window,
             "scan": _scan,
+            "fft": computes(_fft_flops),
             "sort": computes(_sort_flops),
             "topk": computes(top_k_flops),
             "batch-norm-inference": _batch_norm(4),

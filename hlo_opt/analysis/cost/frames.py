@@ -18,7 +18,7 @@ from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.ir.traversal import post_order
 
 _MAX_FRAMES = 1000  # of one computation; later callers share a frame that knows nothing
-_MAX_FIGURE = 10**200  # leaves room to turn any figure into a float
+_MAX_FIGURE = 10**200  # leaves room to turn any figure into a float, and any count into text
 
 
 class Runs(NamedTuple):
@@ -49,6 +49,7 @@ class Frame:
         self.arguments = arguments
         self.calls: list[Call] = []
         self.total = FREE
+        self.visits = 1  # of this frame and those below it, in every branch
         self.is_settled = False
 
     def with_callees(self) -> list["Frame"]:
@@ -58,7 +59,7 @@ class Frame:
 
 class Frames:
     def __init__(self, assumed_trips: Mapping[str, int], partitioning: Partitioning) -> None:
-        self.unknown_loops: dict[Instruction, str] = {}  # each with the reason
+        self.unknown: dict[Instruction, str] = {}  # what counts once, with the reason
         self._assumed_trips = assumed_trips
         self._partitioning = partitioning
         self._scalars = Scalars()
@@ -102,7 +103,7 @@ class Frames:
 
     def _calls(self, site: Instruction, caller: Frame) -> Iterator[Call]:
         trips = self._trips(site, caller) if site.opcode == "while" else None
-        devices = self._partitioning.manual_devices(site) if site.opcode == "call" else 1
+        devices = self._devices(site) if site.opcode == "call" else 1
         for place, callee in enumerate(site.callees):
             # A loop's second callee is its condition, which runs once more than its body.
             count = 1 if trips is None else trips + place
@@ -127,11 +128,20 @@ class Frames:
         count, at_most = infer_trips(self._value(loop.operands[0], caller), condition, updated)
         if count is None:
             bound = "" if at_most is None else f" (at most {at_most})"
-            self.unknown_loops[loop] = f"its trip count is unknown{bound}, so it counts once"
+            self.unknown[loop] = f"its trip count is unknown{bound}, so it counts once"
         return count
+
+    def _devices(self, call: Instruction) -> int:
+        devices = self._partitioning.manual_devices(call)
+        if devices is None:
+            self.unknown[call] = (
+                "the module does not say how many devices run it, so it counts once"
+            )
+        return devices or 1
 
     def _settle(self, frame: Frame) -> None:
         """Choose its branches, and add up its total."""
+        frame.visits += sum([call.runs.on_devices * call.frame.visits for call in frame.calls])
         dearest: dict[Instruction, Call] = {}
         for call in frame.calls:
             if call.site.opcode == "conditional":
@@ -144,9 +154,9 @@ class Frames:
         below = [call.frame.total.times(*call.runs) for call in frame.calls]
         frame.total = add_up([self._own_costs[frame.computation], *below])
         frame.is_settled = True
-        if max(frame.total.figures().values()) > _MAX_FIGURE:
-            name = frame.computation.name
-            raise frame.computation.root.error(f"the cost of '{name}' is too large to report")
+        if max(frame.visits, *frame.total.figures().values()) > _MAX_FIGURE:
+            problem = f"is too large to report: a count passes {_MAX_FIGURE:.0e}"
+            raise frame.computation.root.error(f"the cost of '{frame.computation.name}' {problem}")
 
 
 def _numbers_in(term: Term) -> Term:

@@ -15,6 +15,7 @@ _ONE_FOR_ONE = ELEMENTWISE_OPCODES | {
     *("transpose", "tuple"),
 }
 _SLICES = "slice", "dynamic-slice", "gather"
+_MAX_PICKERS = 16  # more are merged, or a long chain would hand all of them down at each link
 
 # The elements needed of an array, by the instruction that picks them out; under None, all of them.
 # Two paths from one slice need the same elements, and two slices are taken to need different ones.
@@ -54,6 +55,8 @@ def summarize_body(
             flops, transcendentals = cost.flops * count, cost.transcendentals * count
             cost = Cost(flops // whole, transcendentals=transcendentals // whole)
         parts.append(cost)
+        if len(needs[member]) > _MAX_PICKERS:
+            needs[member] = {member: count}
         for place, operand in enumerate(member.operands):
             if member.opcode == "fusion":
                 need: Need = {member: nested[member.callees[0]].reads[place]}

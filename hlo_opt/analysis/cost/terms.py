@@ -15,6 +15,8 @@ from hlo_opt.ir.shapes import Ints
 # A larger term is given up on. This bound is what makes it safe to recurse over one.
 _MAX_SIZE = 100
 _FLOAT_FORMATS = {"f16": "e", "f32": "f", "f64": "d"}
+# A right shift reads its operand as signed or unsigned, whatever its type says.
+_SHIFTED_AS = {"shift-right-arithmetic": "s", "shift-right-logical": "u"}
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "remainder": lambda a, b: math.fmod(a, b) if isinstance(a, float) else a - b * _divide(a, b),
     "select": lambda condition, a, b: a if condition else b,
     "shift-left": lambda a, b: a << min(b, 64),
-    "shift-right-arithmetic": lambda a, b: a >> b if a >= 0 else None,
-    "shift-right-logical": lambda a, b: a >> b if a >= 0 else None,
+    "shift-right-arithmetic": operator.rshift,
+    "shift-right-logical": operator.rshift,
     "sign": lambda a: (a > 0) - (a < 0),
     "subtract": operator.sub,
     "xor": operator.xor,
@@ -145,9 +147,13 @@ def literal_value(literal: Literal) -> Term:
 def _folded(name: str, element_type: str, operands: Sequence[Any]) -> Term:
     if name == "not" and element_type == "pred":
         return int(not operands[0])
+    if name in _SHIFTED_AS:
+        shifted, amount = operands
+        bits = ELEMENT_TYPES[element_type].bits
+        operands = wrapped(shifted, f"{_SHIFTED_AS[name]}{bits}"), amount
     value = FUNCTIONS[name](*operands)
     kind = kind_of(element_type)
-    if value is None or any(operand != operand for operand in operands):
+    if any(operand != operand for operand in operands):
         return None  # how a NaN compares depends on the instruction
     if element_type in _FLOAT_FORMATS:
         code = _FLOAT_FORMATS[element_type]

@@ -49,6 +49,10 @@ def triangular_solve_flops(matrix: Shape, right_side: Shape) -> int:
     return 2 * size_at(matrix, -1) * right_side.element_count
 
 
+def fft_stages(fft: Instruction) -> list[int]:
+    return [max(length.bit_length() - 1, 0) for length in fft.attributes["fft_length"]]
+
+
 def _accesses(count: Callable[[Instruction], int]) -> Rule:
     return lambda instruction, _: Cost(bytes_accessed=count(instruction))
 
@@ -127,11 +131,6 @@ def _transpose(transpose: Instruction, callees: Sequence[Cost]) -> Cost:
     return moves_data(transpose, callees)
 
 
-def _fft_flops(fft: Instruction) -> int:
-    stages = [max(length.bit_length() - 1, 0) for length in fft.attributes["fft_length"]]
-    return 8 * _elements(fft, 0) * math.prod(stages)
-
-
 def _cholesky(cholesky: Instruction, callees: Sequence[Cost]) -> Cost:
     matrix = cholesky.operands[0].shape
     return Cost(matrix.element_count * size_at(matrix, -1) // 3, bytes_accessed=matrix.byte_size)
@@ -189,7 +188,7 @@ XLA_RULES: dict[str, Rule] = {
             "select-and-scatter": _select_and_scatter,
             "scan": _applies(lambda i: _elements(i, min(1, len(i.operands) - 1))),
             "sort": computes(lambda i: _elements(i, 0) * ceil_log2(_elements(i, 0))),
-            "fft": computes(_fft_flops),
+            "fft": computes(lambda i: 8 * _elements(i, 0) * math.prod(fft_stages(i))),
             "cholesky": _cholesky,
             "triangular-solve": _triangular_solve,
             "async-start call while": lambda _, callees: add_up(callees),
