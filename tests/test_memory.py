@@ -348,3 +348,16 @@ def test_no_order_gives_away_storage_that_is_still_to_be_read(seed):
                 assert starts[value] <= step <= ends[value]
                 assert not any(v == value and first <= step <= last for v, first, last in gaps)
             assert usage[step] >= sum(footprint.sizes[value] for value in stored)
+
+
+@pytest.mark.parametrize("width", [3, 300])
+def test_each_output_of_a_fusion_overwrites_one_operand_that_dies(width):
+    def listed(pattern, separator="\n"):
+        return separator.join(pattern.format(n) for n in range(width))
+
+    body = listed(f"p{{0}} = {A} parameter({{0}})  s{{0}} = sine(p{{0}})")
+    before = f"f {{ {body}  t = tuple({listed('s{}', ', ')}) }}"
+    made = listed(f"x{{}} = {A} iota(), iota_dimension=0")
+    fusion = f"f = ({listed(A, ', ')}) fusion({listed('x{}', ', ')}), kind=kLoop, calls=f"
+    assert arrays(made, fusion, before=before) == width
+    assert arrays(made, fusion, "r = tuple(f, x0, x1)", before=before) == width + 2

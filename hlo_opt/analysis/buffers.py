@@ -38,8 +38,8 @@ class Buffers:
 
         # An output may take over the storage of one of these operands, if that dies there.
         self.offers: list[tuple[int, int]] = []
-        # The same where an instruction has several outputs, each with its operands.
-        self.rival_offers: list[list[tuple[int, list[int]]]] = []
+        # The same where several outputs of one instruction are offered the same operands.
+        self.rival_offers: list[tuple[list[int], list[int]]] = []
         unavailable = self.constants.union(self.read_only, self.stand_ins, *self.shared)
         for frame in values.frames:
             self._find_reuses(frame, unavailable)
@@ -92,21 +92,15 @@ class Buffers:
                     if own[operand] >= 0 and shapes[own[operand]] is shape:
                         self.offers.append((output, own[operand]))
             elif instruction.opcode in REUSES_SOME_OPERAND:
-                rivals = []
-                for position, output in enumerate(flatten(frame.held[number])):
-                    offers = [
-                        own[n]
-                        for n in graph.inputs[number]
-                        if own[n] >= 0
-                        and shapes[own[n]] is shapes[output]
-                        and self.in_place.may_reuse(instruction, graph.instructions[n], position)
-                    ]
-                    if offers and output not in unavailable:
-                        rivals.append((output, offers))
-                if len(rivals) > 1:
-                    self.rival_offers.append(rivals)
-                else:
-                    self.offers += [(output, v) for output, offers in rivals for v in offers]
+                nodes = flatten(frame.held[number])
+                for pool in self.in_place.pools(instruction):
+                    outputs = [nodes[n] for n in pool.nodes if nodes[n] not in unavailable]
+                    offered = [own[graph.number[operand]] for operand in pool.operands]
+                    offered = [value for value in offered if value >= 0]
+                    if len(outputs) == 1:
+                        self.offers += [(outputs[0], value) for value in offered]
+                    elif outputs and offered:
+                        self.rival_offers.append((outputs, offered))
 
 
 def _needless_merges(merges: Mapping[int, list[int]]) -> dict[int, int]:

@@ -4,13 +4,13 @@ Storage that passes from one value to the next counts once, and arrays count wit
 each in its own memory space. Constants and the parameters that were not donated last the whole run.
 """
 
-from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from hlo_opt.analysis.boundary import Boundary
 from hlo_opt.analysis.handovers import Handovers
 from hlo_opt.analysis.liveness import MemoryModel, Orders
+from hlo_opt.analysis.overlaps import Gap
 from hlo_opt.analysis.sizes import DEFAULT_SPACE, memory_space, stored_bytes
 
 
@@ -20,7 +20,7 @@ class Occupancy(NamedTuple):
     steps: list[int]  # by point
     starts: list[int]  # by value
     ends: list[int]  # by value, inclusive; a giver's is the step before its taker's start
-    gaps: list[tuple[int, int, int]]  # a value, and the first and last step where it has none
+    gaps: list[Gap]
     givers: dict[int, int]  # by taker
 
 
@@ -65,7 +65,7 @@ class Footprint:
 
     def occupancy(self, orders: Orders) -> Occupancy:
         handovers = self.handovers
-        steps, starts, ends = self.model.ranges(orders, handovers.lifetimes)
+        steps, starts, ends = ranges = self.model.ranges(orders, handovers.lifetimes)
         last_step = steps[self.model.values.frames[0].end]
         givers: dict[int, int] = {}
         for taker, candidates in handovers.chances:
@@ -81,7 +81,7 @@ class Footprint:
                 ends[value] -= 1
         for value in self._constants:
             starts[value], ends[value] = 0, last_step
-        gaps = self._gaps(steps, starts, ends, givers)
+        gaps = handovers.overlaps.gaps(ranges, givers)
         return Occupancy(steps, starts, ends, gaps, givers)
 
     def usage_in(self, space: int, occupancy: Occupancy, sizes: list[int]) -> list[int]:
@@ -98,21 +98,3 @@ class Footprint:
         usage[-1] += sum(stored_bytes(shape) for shape in copies if memory_space(shape) == space)
         self.model.add_repeated_calls(usage, steps, sizes)
         return usage
-
-    def _gaps(
-        self, steps: Sequence[int], starts: list[int], ends: list[int], givers: dict[int, int]
-    ) -> list[tuple[int, int, int]]:
-        gaps: list[tuple[int, int, int]] = []
-        given: dict[int, list[range]] = {}
-        for taker, giver, readers, resumes in self.handovers.overlaps:
-            start = starts[taker]
-            if taker in givers or any(steps[point] > start for point in readers):
-                continue
-            stop = ends[giver] + 1
-            gap = range(start, stop if resumes is None else min(stop, steps[resumes]))
-            earlier = given.setdefault(giver, [])
-            if gap and not any(start < other.stop and other.start < gap.stop for other in earlier):
-                earlier.append(gap)
-                gaps.append((giver, start, gap[-1]))
-                givers[taker] = giver
-        return gaps

@@ -6,14 +6,15 @@ more. If something does, both values count, which is the copy that a compiler wo
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import pairwise
 
 from hlo_opt.analysis.boundary import Boundary
 from hlo_opt.analysis.buffers import Buffers, groups
 from hlo_opt.analysis.forwarding import Tree, flatten
-from hlo_opt.analysis.in_place import REUSES_ANY_OPERAND, REUSES_SOME_OPERAND, InPlace
+from hlo_opt.analysis.in_place import REUSES_ANY_OPERAND, InPlace
 from hlo_opt.analysis.liveness import Lifetimes, MemoryModel
-from hlo_opt.analysis.overlaps import Scopes
+from hlo_opt.analysis.overlaps import Overlaps
 from hlo_opt.analysis.sizes import memory_space
 from hlo_opt.analysis.values import Frame, Place
 from hlo_opt.ir.graph import Instruction
@@ -25,6 +26,9 @@ _RELABELLING_CALLS = frozenset(
         "xla.sdy.FuncResultSharding",
     }
 )
+# Of several outputs, each is offered this many operands to either side of its own rank. That is
+# all of them in any real fusion, and keeps a huge one linear.
+_REACH = 64
 
 
 class Handovers:
@@ -42,7 +46,7 @@ class Handovers:
         self.control_flow: dict[int, Place] = {}  # a loop's state or a result, and its owner
 
         self._unavailable = kept | buffers.constants
-        self._givers: dict[int, list[int]] = {}
+        self._givers: dict[int, dict[int, None]] = {}
         for frame in values.frames:
             for number, callees in frame.callees.items():
                 if frame.graph.instructions[number].opcode == "while":
@@ -57,15 +61,21 @@ class Handovers:
             self._follow_rewrites(buffer)
         self._follow_outputs(boundary.outputs, buffers.in_place)
         # Most givers must simply end where their taker starts. The others are overlaps.
-        scopes, tangled = Scopes(values), []
-        for taker, givers in self._givers.items():
-            if scopes.may_overlap(taker):
-                tangled += [(taker, giver) for giver in givers]
-            else:
-                self.chances.append((taker, givers))
-        self.overlaps = scopes.overlaps(tangled, self.lifetimes)
+        self.overlaps = Overlaps(values, self.lifetimes, self._givers)
+        self.chances += [
+            (taker, list(givers))
+            for taker, givers in self._givers.items()
+            if taker not in self.overlaps.offers
+        ]
         self._follow_reuses(buffers)
         self._follow_relabelling()
+
+    @cached_property
+    def chances_by_taker(self) -> dict[int, list[list[int]]]:
+        found: dict[int, list[list[int]]] = {}
+        for taker, givers in self.chances:
+            found.setdefault(taker, []).append(givers)
+        return found
 
     def _real(self, tree: Tree) -> list[int]:
         stand_in = self.lifetimes.stand_ins.get
@@ -81,8 +91,12 @@ class Handovers:
 
     def _offer(self, takers: Tree, givers: Tree) -> None:
         for taker, giver in zip(flatten(takers), self._real(givers), strict=False):
-            if self._can_give(taker, giver) and giver not in self._givers.setdefault(taker, []):
-                self._givers[taker].append(giver)
+            self._offer_all(taker, [giver])
+
+    def _offer_all(self, taker: int, givers: Iterable[int]) -> None:
+        for giver in givers:
+            if self._can_give(taker, giver):
+                self._givers.setdefault(taker, {})[giver] = None
 
     def _follow_loop(self, frame: Frame, number: int, condition: Frame, body: Frame) -> None:
         """The body's parameter is the state, from the first test of the condition on."""
@@ -145,30 +159,26 @@ class Handovers:
     def _follow_outputs(self, outputs: list[int], in_place: InPlace) -> None:
         """Unlike a temporary, an output can overwrite an operand that came out of a tuple."""
         shared, shapes = {value for buffer in self.buffers for value in buffer}, self._shapes
-        for taker in dict.fromkeys(outputs):
-            place = self._values.place(self._values.definers[taker])
-            frame, writer = place.frame, place.instruction
-            if taker in shared or writer.opcode not in REUSES_ANY_OPERAND | REUSES_SOME_OPERAND:
-                continue
-            position = flatten(frame.held[place.number]).index(taker)
-            for number in frame.graph.inputs[place.number]:
-                giver, operand = self._real(frame.held[number])[0], frame.graph.instructions[number]
-                if (
-                    giver not in shared
-                    and shapes[giver] is shapes[taker] is operand.shape
-                    and (
-                        writer.opcode in REUSES_ANY_OPERAND
-                        or in_place.may_reuse(writer, operand, position)
-                    )
-                ):
-                    self._offer(taker, giver)
+        takers = dict.fromkeys([value for value in outputs if value not in shared])
+        for place in dict.fromkeys([self._values.place(self._values.definers[v]) for v in takers]):
+            held, numbers = place.frame.held, place.frame.graph.number
+            nodes = flatten(held[place.number])
+            for pool in in_place.pools(place.instruction):
+                givers = [self._real(held[numbers[operand]])[0] for operand in pool.operands]
+                shape = pool.operands[0].shape
+                givers = [v for v in givers if v not in shared and shapes[v] is shape]
+                for rank, taker in enumerate([nodes[n] for n in pool.nodes]):
+                    if taker in takers and shapes[taker] is shape:
+                        self._offer_all(taker, _within_reach(givers, rank, len(pool.nodes)))
 
     def _follow_reuses(self, buffers: Buffers) -> None:
         """XLA's own: an elementwise result overwrites an operand. They never leave their frame."""
         offers = defaultdict(list)
         for output, operand in buffers.offers:
             offers[output].append(operand)
-        offers.update(rival for rivals in buffers.rival_offers for rival in rivals)
+        for rivals, offered in buffers.rival_offers:
+            for rank, output in enumerate(rivals):
+                offers[output] = _within_reach(offered, rank, len(rivals))
         self.chances += [
             (taker, givers)
             for taker, givers in offers.items()
@@ -187,3 +197,7 @@ class Handovers:
                 ):
                     givers = self._real(tuple([held[n] for n in graph.inputs[number]]))
                     self.chances += [(taker, [g]) for g in givers if self._can_give(taker, g)]
+
+
+def _within_reach(givers: list[int], rank: int, rivals: int) -> list[int]:
+    return givers if rivals <= _REACH else givers[max(rank - _REACH, 0) : rank + _REACH]

@@ -1,10 +1,11 @@
 """Which outputs must share storage with an operand, and which may."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import callees_first
-from hlo_opt.ir.opcodes import ELEMENTWISE, with_trait
+from hlo_opt.ir.opcodes import ELEMENTWISE_OPCODES
 from hlo_opt.ir.shapes import Ints, Shape
 from hlo_opt.ir.traversal import post_order
 from hlo_opt.ir.values import Alias
@@ -16,10 +17,17 @@ UPDATES_IN_PLACE = frozenset(
         "set-dimension-size",
     }
 )
-_ELEMENTWISE = with_trait(ELEMENTWISE) | {"map", "rng"}
+_ELEMENTWISE = ELEMENTWISE_OPCODES | {"map", "rng"}
 # A copy exists to give its result storage of its own.
 REUSES_ANY_OPERAND = _ELEMENTWISE - {"copy"}
 REUSES_SOME_OPERAND = frozenset({"fusion", "sort", "triangular-solve"})
+
+
+class Pool(NamedTuple):
+    """Nodes of a result and operands, all of one shape. Any node may overwrite any operand."""
+
+    nodes: list[int]
+    operands: list[Instruction]
 
 
 class InPlace:
@@ -27,7 +35,7 @@ class InPlace:
 
     def __init__(self) -> None:
         self._fused_updates: dict[Computation, list[Alias]] = {}
-        self._fused_reuse: dict[tuple[Computation, str], list[bool]] = {}
+        self._fused_reuse: dict[tuple[Computation, str], set[int]] = {}
 
     def updates(self, instruction: Instruction) -> Sequence[Alias]:
         """The outputs that are written into an operand's storage."""
@@ -53,17 +61,37 @@ class InPlace:
                 self._fused_updates[member] = self._updates_within(member)
         return [*self._fused_updates[body], *declared]
 
-    def may_reuse(self, instruction: Instruction, operand: Instruction, output: int) -> bool:
-        """For REUSES_SOME_OPERAND: whether the `output`th node of the result can overwrite it."""
-        positions = [n for n, other in enumerate(instruction.operands) if other is operand]
-        if instruction.opcode == "triangular-solve":
-            return positions == [1]
+    def pools(self, instruction: Instruction) -> list[Pool]:
+        """What its results may overwrite, if they need not."""
+        shapes = instruction.shape.nodes()
+        operands = self._overwritable(instruction)
         if instruction.opcode == "sort":
-            return len(operand.users) == 1 and (not output or positions[0] == output - 1)
+            nodes = {n + instruction.shape.is_tuple: operand for operand, n in operands.items()}
+            return [Pool([n], [o]) for n, o in nodes.items() if shapes[n : n + 1] == [o.shape]]
+        by_shape = {operand.shape: Pool([], []) for operand in operands}
+        for operand in operands:
+            by_shape[operand.shape].operands.append(operand)
+        for node, shape in enumerate(shapes):
+            if shape in by_shape:
+                by_shape[shape].nodes.append(node)
+        return [pool for pool in by_shape.values() if pool.nodes]
+
+    def _overwritable(self, instruction: Instruction) -> dict[Instruction, int]:
+        """Those operands, each with its first position."""
+        opcode = instruction.opcode
+        firsts: dict[Instruction, int] = {}
+        for position, operand in enumerate(instruction.operands):
+            firsts.setdefault(operand, position)
+        if opcode == "triangular-solve":
+            return {operand: n for operand, n in firsts.items() if n == 1}
+        if opcode == "sort":
+            return {operand: n for operand, n in firsts.items() if len(operand.users) == 1}
+        if opcode != "fusion":
+            return firsts if opcode in REUSES_ANY_OPERAND else {}
         key = instruction.callees[0], instruction.attributes["kind"]
         if key not in self._fused_reuse:
             self._fused_reuse[key] = _overwritable_parameters(*key)
-        return any(self._fused_reuse[key][positions[0] : positions[0] + 1])
+        return {operand: n for operand, n in firsts.items() if n in self._fused_reuse[key]}
 
     def _updates_within(self, body: Computation) -> list[Alias]:
         found = []
@@ -98,12 +126,12 @@ def _source(instruction: Instruction, index: Ints) -> tuple[Instruction, Ints]:
             return instruction, index
 
 
-def _overwritable_parameters(body: Computation, kind: str) -> list[bool]:
+def _overwritable_parameters(body: Computation, kind: str) -> set[int]:
     root = body.root
     if kind == "kOutput" and root.opcode == "add":
         product = next((o for o in root.operands if o.opcode in ("dot", "convolution")), None)
         addends = [operand for operand in root.operands if product and operand is not product]
-        return [p in addends and len(p.users) == 1 for p in body.parameters]
+        return {n for n, p in enumerate(body.parameters) if p in addends and len(p.users) == 1}
     is_loop = kind in ("kLoop", "kInput")
 
     def reads_where_it_writes(user: Instruction, operand: Instruction) -> bool:
@@ -115,4 +143,4 @@ def _overwritable_parameters(body: Computation, kind: str) -> list[bool]:
     for member in post_order(body.parameters, lambda member: member.users):
         if all(user in safe and reads_where_it_writes(user, member) for user in member.users):
             safe.add(member)
-    return [parameter in safe for parameter in body.parameters]
+    return {n for n, parameter in enumerate(body.parameters) if parameter in safe}

@@ -154,13 +154,9 @@ class MemoryModel:
     def _reusing_outputs(self, starts: list[int], ends: list[int]) -> set[int]:
         """The outputs that take over the storage of an operand which dies as they are made."""
         outputs = {output for output, value in self.buffers.offers if ends[value] == starts[output]}
-        for rivals in self.buffers.rival_offers:
-            taken = set()
-            for output, offers in sorted(rivals, key=lambda rival: ends[rival[0]]):
-                free = [v for v in offers if ends[v] == starts[output] and v not in taken]
-                if free:
-                    taken.add(free[0])
-                    outputs.add(output)
+        for rivals, offered in self.buffers.rival_offers:
+            dying = sum(ends[value] == starts[rivals[0]] for value in offered)
+            outputs.update(sorted(rivals, key=ends.__getitem__)[:dying])
         return outputs
 
     def add_repeated_calls(self, usage: list[int], steps: list[int], weights: list[int]) -> None:

@@ -4,94 +4,102 @@ An async pair holds its operand while it updates it, and the timeline has a cond
 one after another, though only one runs. In both, a value can be given away before its range ends.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterator, Mapping
+from operator import attrgetter
 
-from hlo_opt.analysis.liveness import Lifetimes
+from hlo_opt.analysis.liveness import Lifetimes, LiveRanges
 from hlo_opt.analysis.values import Frame, Place, Values
 from hlo_opt.ir.traversal import post_order
 
-
-class Overlap(NamedTuple):
-    taker: int
-    giver: int
-    readers: list[int]  # the points that must not come after the taker's birth
-    resumes: int | None  # the start of the next other branch that has the giver too
+Gap = tuple[int, int, int]  # a value, and the first and last step where it has no storage
 
 
-class Scopes:
+class Overlaps:
     """A scope is the frame of a branch, or of the computation that an async pair wraps."""
 
-    def __init__(self, values: Values) -> None:
+    def __init__(
+        self, values: Values, lifetimes: Lifetimes, offers: Mapping[int, Collection[int]]
+    ) -> None:
+        """`offers` has each taker's givers. `self.offers` keeps those that may overlap."""
         self._values = values
-        self._innermost: dict[Frame, Frame] = {}  # the scope that a frame is or lies in
+        self._scopes: dict[Frame, Frame] = {}  # the innermost that a frame is or lies in
         for frame in values.frames:
             if frame.caller and frame.caller.instruction.opcode in ("conditional", "async-start"):
-                self._innermost[frame] = frame
-            elif frame.caller and frame.caller.frame in self._innermost:
-                self._innermost[frame] = self._innermost[frame.caller.frame]
+                self._scopes[frame] = frame
+            elif frame.caller and frame.caller.frame in self._scopes:
+                self._scopes[frame] = self._scopes[frame.caller.frame]
+        self.offers = {t: givers for t, givers in offers.items() if self._may_overlap(t)}
+        self._needs: dict[int, list[int]] = {v: [] for vs in self.offers.values() for v in vs}
+        self._async_starts: dict[int, Place] = {}  # by the point of each stage of a pair
+        if self.offers:
+            for point, needed in enumerate(lifetimes.needed):
+                for value in needed:
+                    if (real := lifetimes.stand_ins.get(value, value)) in self._needs:
+                        self._needs[real].append(point)
+            for frame in values.frames:
+                self._async_starts.update(_async_stages(frame))
 
-    def may_overlap(self, taker: int) -> bool:
+    def gaps(self, ranges: LiveRanges, givers: dict[int, int]) -> list[Gap]:
+        """Where givers have no storage under one order. `givers` gains the takers that got it."""
+        steps, starts, ends = ranges
+        needs = {giver: sorted(ps, key=steps.__getitem__) for giver, ps in self._needs.items()}
+        given: dict[int, list[range]] = {giver: [] for giver in needs}
+        for taker, offered in self.offers.items():
+            for giver in offered:
+                span = range(starts[taker], ends[giver] + 1)
+                gap = self._unneeded(taker, span, needs[giver], steps)
+                if gap and _insert_if_apart(given[giver], gap):
+                    givers[taker] = giver
+                    break
+        return [(giver, gap[0], gap[-1]) for giver, gaps in given.items() for gap in gaps]
+
+    def _may_overlap(self, taker: int) -> bool:
         place = self._values.place(self._values.definers[taker])
-        return place.frame in self._innermost or place.instruction.opcode.endswith("-start")
+        return place.frame in self._scopes or place.instruction.opcode.endswith("-start")
 
-    def overlaps(self, pairs: Sequence[tuple[int, int]], lifetimes: Lifetimes) -> list[Overlap]:
-        """`pairs` are of a taker and a giver."""
-        needs = self._needs({giver for _, giver in pairs}, lifetimes)
-        found = []
-        for taker, giver in pairs:
-            place = self._values.place(self._values.definers[taker])
-            around: dict[Place, Frame] = {}  # the callers of the scopes that the taker is in
-            own = set(_async_chain(place))
-            scope = self._innermost.get(place.frame)
-            while scope and scope.caller:
-                around[scope.caller] = scope
-                own.update(_async_chain(scope.caller))
-                scope = self._innermost.get(scope.caller.frame)
-            readers, later_branches = [], []
-            for scope, points in needs[giver].items():
-                while scope and scope.caller and scope.caller not in around:
-                    scope = self._innermost.get(scope.caller.frame)
-                if not (scope and scope.caller) or around[scope.caller] is scope:
-                    readers += [point for point in points if point not in own]
-                elif scope.base > around[scope.caller].base:
-                    later_branches.append(scope)
-            found.append(Overlap(taker, giver, readers, _first_start(later_branches)))
-        return found
-
-    def _needs(
-        self, values: set[int], lifetimes: Lifetimes
-    ) -> dict[int, dict[Frame | None, list[int]]]:
-        """The points that need each of these values, by their scope."""
-        needs: dict[int, dict[Frame | None, list[int]]] = {v: defaultdict(list) for v in values}
-        stand_in = lifetimes.stand_ins.get
-        for frame in self._values.frames if values else ():
-            for point in range(frame.base, frame.end + 1):
-                for value in lifetimes.needed[point]:
-                    if (real := stand_in(value, value)) in needs:
-                        needs[real][self._innermost.get(frame)].append(point)
-        return needs
+    def _unneeded(self, taker: int, span: range, needs: list[int], steps: list[int]) -> range:
+        """The span up to the next branch that has the giver too; none if it is truly read later."""
+        birth, step_of = self._values.definers[taker], steps.__getitem__
+        index = bisect_right(needs, span.start, key=step_of)
+        while index < len(needs):
+            point = needs[index]
+            index += 1
+            if point in self._async_starts and _runs(self._async_starts[point], birth):
+                continue
+            scope = self._scopes.get(self._values.place(point).frame)
+            while scope and scope.caller and not _runs(scope.caller, birth):
+                scope = self._scopes.get(scope.caller.frame)
+            if not (scope and scope.caller) or steps[scope.start] <= span.start:
+                return range(0)
+            span = range(span.start, min(span.stop, steps[scope.start]))
+            index = bisect_left(needs, steps[scope.caller.point], lo=index, key=step_of)
+        return span
 
 
-def _first_start(branches: Sequence[Frame]) -> int | None:
-    """The branches of the innermost conditional, whose frame is the newest, run first."""
-
-    def turn(branch: Frame) -> tuple[int, int]:
-        assert branch.caller
-        return -branch.caller.frame.base, branch.base
-
-    return min(branches, key=turn).start if branches else None
+def _runs(place: Place, point: int) -> bool:
+    """Whether the point is that instruction's, or lies in what it calls."""
+    frame, number = place
+    return point == place.point or (number in frame.callees and point in frame.points_under(number))
 
 
-def _async_chain(place: Place) -> list[int]:
-    """The points of a start, its updates and its done; none for any other instruction."""
-    graph = place.frame.graph
+def _insert_if_apart(gaps: list[range], new: range) -> bool:
+    index = bisect_right(gaps, new.start, key=attrgetter("stop"))
+    is_apart = index == len(gaps) or new.stop <= gaps[index].start
+    if is_apart:
+        gaps.insert(index, new)
+    return is_apart
+
+
+def _async_stages(frame: Frame) -> Iterator[tuple[int, Place]]:
+    """The points of each start, its updates and its done, with that start."""
+    graph = frame.graph
 
     def later_stages(stage: int) -> list[int]:
         endings = "async-update", "-done"
         return [n for n in graph.users[stage] if graph.instructions[n].opcode.endswith(endings)]
 
-    if not place.instruction.opcode.endswith("-start"):
-        return []
-    return [place.frame.base + n for n in post_order([place.number], later_stages)]
+    for number, instruction in enumerate(graph.instructions):
+        if instruction.opcode.endswith("-start"):
+            for stage in post_order([number], later_stages):
+                yield frame.base + stage, Place(frame, number)

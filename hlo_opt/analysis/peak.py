@@ -7,15 +7,13 @@ from hlo_opt.analysis.footprint import Footprint
 from hlo_opt.analysis.liveness import MemoryModel
 from hlo_opt.analysis.numbered import Numbering
 from hlo_opt.analysis.sizes import DEFAULT_SPACE, memory_space, stored_bytes
-from hlo_opt.analysis.values import Place, Values
+from hlo_opt.analysis.values import IDLE, Place, Values
 from hlo_opt.diagnostics import HloError
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.shapes import UNBOUNDED, Shape
 
 KINDS = "parameter", "output", "temporary", "constant"
 _ADDRESSES = 1 << 64
-# These compute nothing, so a peak is better named after a neighbour.
-_IDLE = frozenset({"bitcast", "constant", "get-tuple-element", "parameter", "tuple"})
 
 
 class Resident(NamedTuple):
@@ -64,14 +62,14 @@ class Peak:
 
     @cached_property
     def moment(self) -> tuple[int, Place]:
-        """The first step that reaches the peak, and its instruction."""
+        """The first step that reaches the peak, and its instruction: if any, one that computes."""
         values = self._model.values
         reached = []
         for point, step in enumerate(self._occupancy.steps):
             if self.usage[step] == self.bytes:
                 place = values.place(point)
                 if point < place.frame.start:
-                    reached.append((place.instruction.opcode in _IDLE, step, place))
+                    reached.append((place.instruction.opcode in IDLE, step, place))
         if not reached:  # only once the outputs have been copied
             return len(self.usage) - 1, self._root
         return min(reached, key=lambda candidate: candidate[:2])[1:]

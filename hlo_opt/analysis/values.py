@@ -14,13 +14,14 @@ from hlo_opt.analysis.forwarding import Tree, all_new, flatten, subtree, top
 from hlo_opt.analysis.numbered import Numbered, Numbering
 from hlo_opt.diagnostics import HloError
 from hlo_opt.ir.graph import Computation, Instruction
-from hlo_opt.ir.opcodes import CONTROL_FLOW, with_trait
+from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.ir.shapes import Shape
 from hlo_opt.ir.traversal import post_order
 
-CALLERS = with_trait(CONTROL_FLOW)
+# These only name storage or pass it along, and take no time.
+IDLE = frozenset({"bitcast", "constant", "get-tuple-element", "parameter", "tuple"})
 _FORWARDERS = {**forwarding.FORWARDERS, **forwarding.COLLECTIVE_FORWARDERS}
-_SPECIAL = (CALLERS | _FORWARDERS.keys() | {"get-tuple-element", "parameter"}) - {"copy"}
+_SPECIAL = {*CONTROL_FLOW_OPCODES, *_FORWARDERS, "get-tuple-element", "parameter"} - {"copy"}
 # Frames for every call can be exponentially many. Past this many further points, repeats get none.
 MAX_REPEATED_POINTS = 500_000
 
@@ -58,6 +59,10 @@ class Place(NamedTuple):
     def instruction(self) -> Instruction:
         return self.frame.graph.instructions[self.number]
 
+    @property
+    def point(self) -> int:
+        return self.frame.base + self.number
+
 
 class Values:
     def __init__(self, entry: Computation, numbering: Numbering) -> None:
@@ -74,6 +79,7 @@ class Values:
         self.repeats: list[Place] = []  # the callers that got no frames
         self._numbering = numbering
         self._expands_repeats = _repeated_points(entry) <= MAX_REPEATED_POINTS
+        self._bases: list[int] = []  # of the frames
         self._point = 0
         self._async_values: dict[int, range] = {}
 
@@ -90,13 +96,14 @@ class Values:
                 stack.append(self._run(*call))
 
     def place(self, point: int) -> Place:
-        frame = self.frames[bisect_right(self.frames, point, key=lambda frame: frame.base) - 1]
+        frame = self.frames[bisect_right(self._bases, point) - 1]
         return Place(frame, point - frame.base)
 
     def _frame(self, computation: Computation, caller: Place | None) -> Frame:
         frame = Frame(self._numbering[computation], len(self.needed), caller)
         self.needed += [()] * (frame.end + 1 - frame.base)
         self.frames.append(frame)
+        self._bases.append(frame.base)
         self.first_frames.setdefault(computation, frame)
         return frame
 
@@ -128,7 +135,7 @@ class Values:
                     read = [top(inputs[0])]
                 elif opcode == "parameter":
                     result, read = self._parameter(frame, instruction, arguments), []
-                elif opcode in CALLERS:
+                elif opcode in CONTROL_FLOW_OPCODES:
                     result, read = yield from self._call(frame, instruction, inputs)
                 else:
                     forward = _FORWARDERS.get(opcode)
@@ -214,7 +221,7 @@ class Values:
 
 def running_callees(computation: Computation) -> list[Computation]:
     """What its calls, loops and branches run. Fused and per-element computations take no memory."""
-    sites = [site for site in computation.call_sites if site.opcode in CALLERS]
+    sites = [site for site in computation.call_sites if site.opcode in CONTROL_FLOW_OPCODES]
     return [callee for site in sites for callee in site.callees]
 
 

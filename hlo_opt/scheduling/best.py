@@ -7,6 +7,7 @@ Each new order is proposed from `Items`, and taken only if the memory model agre
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from hlo_opt.analysis.footprint import Footprint
 from hlo_opt.analysis.sizes import DEFAULT_SPACE
@@ -20,12 +21,20 @@ from hlo_opt.scheduling.xla import Orders, XlaSchedules
 # What one unit of effort buys: cuts over this many instructions in all.
 _STEPS_PER_EFFORT = 20_000
 _RANDOM_CUTS_PER_EFFORT = 5
+# And a search through this many states of each small computation, or fewer where there are many.
+_STATES_PER_EFFORT = 2000
+_FULL_SEARCHES = 50
 # Each level costs a look at the whole module, so those of a deeper call graph are joined.
 _MAX_LEVELS = 16
 # A gain is not worth a cut below one part in this many of the working peak.
 _NEGLIGIBLE_PARTS = 200
 
 Changes = Mapping[Computation, Sequence[int]]
+
+
+class Extremes(NamedTuple):
+    bottom: int
+    top: int
 
 
 class Judged:
@@ -42,9 +51,24 @@ class Judged:
     def xla_peak(self) -> int:
         return self._model.xla_peak(self.orders)
 
-    def window(self, frame: Frame) -> list[int]:
-        steps = self.occupancy.steps
-        return self.usage[steps[frame.start] : steps[frame.end]]
+    @cached_property
+    def extremes(self) -> dict[Frame, Extremes]:
+        """The usage while each frame runs, its callees included."""
+        steps, found = self.occupancy.steps, dict[Frame, Extremes]()
+        for frame in reversed(self._model.values.frames):
+            usage = [*map(self.usage.__getitem__, steps[frame.base : frame.start])]
+            for callees in frame.callees.values():
+                usage += [used for callee in callees for used in found[callee]]
+            found[frame] = Extremes(min(usage), max(usage))
+        return found
+
+    def usage_of(self, frame: Frame) -> list[int]:
+        """By instruction: the most that is in use while it runs."""
+        steps = self.occupancy.steps[frame.base : frame.start]
+        usage = [*map(self.usage.__getitem__, steps)]
+        for number, callees in frame.callees.items():
+            usage[number] = max([usage[number], *[self.extremes[c].top for c in callees]])
+        return usage
 
 
 class Search:
@@ -88,13 +112,15 @@ class Search:
         """Each step that the search takes; the last is the lowest."""
         budget, rng = Budget(effort * _STEPS_PER_EFFORT), random.Random(0)
         levels = self._levels()
+        sharers = max(sum(map(len, levels)), _FULL_SEARCHES)
+        states = max(effort, 1) * _STATES_PER_EFFORT * _FULL_SEARCHES // sharers
         steps = []
         for done, level in enumerate(levels):
             searches = {frame: self._reordering(frame) for frame in level}
             for frame, search in searches.items():
                 seeds = [seed[frame.graph.computation] for seed in self._seeds]
                 search.sweep([search.start.order, *seeds])
-                search.search_all_orders(max(effort, 1))
+                search.search_all_orders(states)
             swept = _changes(searches)
             # Half of the steps are kept for the levels above.
             share = budget.share(1 if done == len(levels) - 1 else 2)
@@ -134,7 +160,7 @@ class Search:
         return score([used - self._floor for used in judged.usage], self._working_peak)
 
     def _is_near_the_peak(self, frame: Frame) -> bool:
-        shortfall = self._current.peak - max(self._current.window(frame))
+        shortfall = self._current.peak - self._current.extremes[frame].top
         return 5 * shortfall <= self._current.peak - self._floor
 
     def _levels(self) -> list[list[Frame]]:
@@ -143,11 +169,10 @@ class Search:
         chosen: dict[Computation, tuple[int, Frame]] = {}
         heights: dict[Frame, int] = {}
         for frame in reversed(frames):
-            window = self._current.window(frame)
-            top = max(window)
+            bottom, top = self._current.extremes[frame]
             matters = frame is frames[0] or (
                 2 * (top - self._floor) >= self._working_peak
-                and (top == self._current.peak or 100 * (top - min(window)) >= self._working_peak)
+                and (top == self._current.peak or 100 * (top - bottom) >= self._working_peak)
                 and _has_a_choice(frame)
             )
             below = [heights[callee] for callees in frame.callees.values() for callee in callees]
@@ -168,13 +193,7 @@ class Search:
         least = negligible // len(order) + 1 if len(order) > _NEGLIGIBLE_PARTS else 1
         items = Items(frame, self._footprint, self._sizes, least, current.occupancy, edges)
         if frame.callees:
-            steps, exact = current.occupancy.steps, []
-            first = steps[frame.start]
-            for number in order:
-                last = steps[frame.base + number]
-                exact.append(max(current.usage[first : last + 1]))
-                first = last + 1
-            items.calibrate(order, exact)
+            items.calibrate(order, current.usage_of(frame))
         return Reordering(items, order, negligible)
 
 

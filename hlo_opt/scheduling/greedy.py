@@ -5,22 +5,24 @@ instruction's buffers are looked at only when it is down to its last user, and t
 """
 
 from collections import defaultdict
+from functools import cache
 from heapq import heappop, heappush
 
 from hlo_opt.analysis.numbered import Numbered
+from hlo_opt.ir.shapes import Shape
 from hlo_opt.scheduling.holdings import holdings
 
 _KEPT_AS_RESULT = -1  # stands among the last users of the root's buffers
-_INT32_MAX = 2**31 - 1
+_FEED_GAINS = {"infeed": -(2**31), "outfeed": 2**31 - 1}
 _TICKET_BITS = 40
-_FIRST_OF_ALL = 1 << 200
+_TICKET_MASK = (1 << _TICKET_BITS) - 1
 
 
 def most_freed_first(graph: Numbered) -> list[int]:
-    inputs, users, successors = graph.inputs, graph.users, graph.control_successors
-    count = len(graph)
+    inputs, users, count = graph.inputs, graph.users, len(graph)
     defined_bytes, sole_bytes, shared, sizes = holdings(graph)
-    fixed_scores = _fixed_scores(graph)
+    fixed_gains = _fixed_gains(graph)
+    is_scalar = [*map(cache(_is_scalar), [member.shape for member in graph.instructions])]
 
     gains = [-size for size in defined_bytes]
     user_counts = [*map(len, users)]
@@ -44,51 +46,65 @@ def most_freed_first(graph: Numbered) -> list[int]:
         if left == 1 and size:
             gains[user] += size
 
-    # A heap entry packs the score, the user count and a ticket, so that the latest wins a tie.
+    # Scalars go at once, the latest first. The rest wait in a heap, whose entries pack the gain,
+    # the user count and a ticket, so that the latest wins a tie.
+    scalars: list[int] = []
     heap: list[int] = []
     owners: list[int] = []  # by ticket
-    tickets = [-1] * count  # each queued instruction's current one
+    tickets = [-1] * count  # the current one of each instruction in the heap
     queued_gains = [0] * count
-    # Queued instructions whose gain has changed, under each of their operands. XLA looks again only
-    # at those that share an operand with what it has just placed.
-    stale: dict[int, list[int]] = {}
+    # XLA looks again only at those that share an operand with what it has just placed. So one
+    # whose gain has changed watches its operands, each until that is next used.
+    watchers: dict[int, list[int]] = defaultdict(list)  # by operand
+    unwatched: dict[int, list[int]] = {}  # by watcher
 
     def enqueue(number: int) -> None:
+        if is_scalar[number]:
+            scalars.append(number)
+            return
         queued_gains[number] = gain = gains[number]
-        score = fixed_scores.get(number) or gain * count + user_counts[number]
         tickets[number] = ticket = len(owners)
         owners.append(number)
+        score = fixed_gains.get(number, gain) * count + user_counts[number]
         heappush(heap, ~(score << _TICKET_BITS | ticket))
 
     def credit(user: int, size: int) -> None:
-        if tickets[user] >= 0 and gains[user] == queued_gains[user] and user not in fixed_scores:
-            for operand in inputs[user]:
-                stale.setdefault(operand, []).append(user)
         gains[user] += size
+        if tickets[user] >= 0 and user not in fixed_gains:
+            for operand in unwatched.get(user, inputs[user]):
+                watchers[operand].append(user)
+            unwatched[user] = []
 
     waiting = [*map(len, inputs)]
     for number, earlier in graph.control_predecessors.items():
         waiting[number] += len(earlier)
+    followers = users.copy()
+    for number, later in graph.control_successors.items():
+        followers[number] = users[number] + later
     for number in range(count):
         if not waiting[number]:
             enqueue(number)
 
     order = []
-    while heap:
-        ticket = ~heappop(heap) & (1 << _TICKET_BITS) - 1
-        pick = owners[ticket]
-        if tickets[pick] != ticket:
-            continue
-        tickets[pick] = -1
+    while scalars or heap:
+        if scalars:
+            pick = scalars.pop()
+        else:
+            ticket = ~heappop(heap) & _TICKET_MASK
+            pick = owners[ticket]
+            if tickets[pick] != ticket:
+                continue
+            tickets[pick] = -1
         order.append(pick)
         any_down_to_one_use = False
         touched: list[int] = []
         for holder in inputs[pick]:
-            users_left[holder] = left = users_left[holder] - 1
-            user_sums[holder] -= pick
-            if left > 1:
-                continue
             size = sole_bytes[holder]
+            users_left[holder] = left = users_left[holder] - 1
+            if left:
+                user_sums[holder] -= pick
+                if left > 1:
+                    continue
             if size is None:
                 touched += shared[holder]
                 for buffer in shared[holder]:
@@ -101,35 +117,36 @@ def most_freed_first(graph: Numbered) -> list[int]:
                 any_down_to_one_use = True
                 if size:
                     credit(user_sums[holder], size)
-        for buffer in set(touched) if touched else ():
-            if len(last_users[buffer]) == 1 and not busy_holders[buffer]:
-                any_down_to_one_use = True
-                (user,) = last_users[buffer]
-                if user != _KEPT_AS_RESULT and sizes[buffer]:
-                    credit(user, sizes[buffer])
-        for follower in users[pick] + successors[pick] if pick in successors else users[pick]:
+        if touched:
+            for buffer in set(touched):
+                if len(last_users[buffer]) == 1 and not busy_holders[buffer]:
+                    any_down_to_one_use = True
+                    (user,) = last_users[buffer]
+                    if user != _KEPT_AS_RESULT and sizes[buffer]:
+                        credit(user, sizes[buffer])
+        for follower in followers[pick]:
             waiting[follower] -= 1
             if not waiting[follower]:
                 enqueue(follower)
-        if any_down_to_one_use and not stale.keys().isdisjoint(inputs[pick]):
+        if any_down_to_one_use:
             for operand in inputs[pick]:
-                for user in sorted(stale.pop(operand, ())):
+                for user in sorted(watchers.pop(operand)) if operand in watchers else ():
+                    unwatched[user].append(operand)
                     if tickets[user] >= 0 and gains[user] != queued_gains[user]:
                         enqueue(user)
     return order
 
 
-def _fixed_scores(graph: Numbered) -> dict[int, int]:
-    """Scalars go at once. With a config, an outfeed goes early and an infeed late."""
-    scores = {}
-    for number, instruction in enumerate(graph.instructions):
-        shape = instruction.shape
-        if shape.element_type == "buffer":
-            shape = shape.elements[0]
-        if shape.element_count == 1 and shape.is_array:
-            scores[number] = _FIRST_OF_ALL
-        elif instruction.opcode in ("infeed", "outfeed"):
-            gain = _INT32_MAX if instruction.opcode == "outfeed" else -_INT32_MAX - 1
-            if f"{instruction.opcode}_config" in instruction.attributes:
-                scores[number] = gain * len(graph) + len(graph.users[number])
-    return scores
+def _is_scalar(shape: Shape) -> bool:
+    contents = shape.elements[0] if shape.element_type == "buffer" else shape
+    return contents.element_count == 1 and contents.is_array
+
+
+def _fixed_gains(graph: Numbered) -> dict[int, int]:
+    """With a config, an outfeed goes early and an infeed late."""
+    return {
+        number: _FEED_GAINS[instruction.opcode]
+        for number, instruction in enumerate(graph.instructions)
+        if instruction.opcode in _FEED_GAINS
+        and f"{instruction.opcode}_config" in instruction.attributes
+    }

@@ -45,9 +45,8 @@ class Items:
         # By instruction:
         self.made = [0] * count
         self.uses: list[list[int]] = [[] for _ in range(count)]
-        self.overwrites: list[
-            tuple[int, list[int], int]
-        ] = []  # any one of these items, saving this
+        # An instruction, the items of which it can overwrite any one, and what that saves.
+        self.overwrites: list[tuple[int, list[int], int]] = []
         self._collect(frame, footprint, sizes, least_size, occupancy)
 
     def profile(self, order: Sequence[int]) -> list[int]:
@@ -79,14 +78,14 @@ class Items:
         return usage
 
     def calibrate(self, order: Sequence[int], exact: Sequence[int]) -> None:
-        """Given the model's own figure at each position, charge the difference to the callers."""
+        """Given the model's own figures by instruction, charge the difference to the callers."""
         profile = self.profile(order)
         outside = None  # what the model counts and the items leave out
-        for number, real, counted in zip(order, exact, profile, strict=True):
+        for number, counted in zip(order, profile, strict=True):
             if outside is None or number not in self._callers:
-                outside = real - counted
+                outside = exact[number] - counted
             else:
-                self.extra[number] += real - counted - outside
+                self.extra[number] += exact[number] - counted - outside
 
     def _add_edges(self, *edge_sets: Mapping[int, Sequence[int]]) -> None:
         self.predecessors = self.predecessors.copy()
@@ -143,12 +142,14 @@ class Items:
                 if self.makers[item] != number and not (users and users[-1] == number):
                     users.append(number)
                     self.uses[number].append(item)
-        for taker, givers in footprint.handovers.chances:
+        chances = footprint.handovers.chances_by_taker
+        for taker in filter(chances.__contains__, items):
             number = births[taker] - base
-            if 0 <= number < self.count and taker in items and number not in self._callers:
-                offers = [items[v] for v in givers if v in items and not self.escapes[items[v]]]
-                if offers:
-                    self.overwrites.append((number, offers, self.sizes[offers[0]]))
+            if 0 <= number < self.count and number not in self._callers:
+                for givers in chances[taker]:
+                    offers = [items[v] for v in givers if v in items and not self.escapes[items[v]]]
+                    if offers:
+                        self.overwrites.append((number, offers, self.sizes[offers[0]]))
 
 
 def score(usage: Sequence[int], scale: int) -> Score:

@@ -11,7 +11,6 @@ from hlo_opt.scheduling.items import Items, Score, score
 
 _CUTS_WITHOUT_GAIN = 3
 _FINALISTS = 12
-_STATES_PER_EFFORT = 2000
 
 
 class Budget:
@@ -56,10 +55,9 @@ class Reordering:
         swept = min(self._judge(sweeps.lazy(self._items, seed)) for seed in distinct)
         self._judge(sweeps.eager(self._items, swept.order))
 
-    def search_all_orders(self, effort: int) -> None:
+    def search_all_orders(self, states: int) -> None:
         if self._items.count <= exhaustive.MAX_INSTRUCTIONS:
-            to_beat, states = self.best.score[0], effort * _STATES_PER_EFFORT
-            order, self.is_optimal = exhaustive.best_order(self._items, to_beat, states)
+            order, self.is_optimal = exhaustive.best_order(self._items, self.best.score[0], states)
             if order is not None:
                 self._judge(order)
 

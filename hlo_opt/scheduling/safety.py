@@ -13,15 +13,13 @@ from hlo_opt.analysis.effects import with_effects
 from hlo_opt.analysis.forwarding import flatten
 from hlo_opt.analysis.liveness import MemoryModel, Orders
 from hlo_opt.analysis.numbered import Numbered
-from hlo_opt.analysis.values import CALLERS, Frame
+from hlo_opt.analysis.values import IDLE, Frame
 from hlo_opt.ir.graph import Computation, Instruction
+from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.ir.schedule import HloSchedule
 from hlo_opt.ir.traversal import post_order
 
 Edges = dict[int, list[int]]  # by instruction: those that must stay before it
-
-# These only pass storage along, and take no time.
-_IDLE = frozenset({"bitcast", "constant", "get-tuple-element", "parameter", "tuple"})
 
 
 def required_edges(model: MemoryModel, orders: Orders) -> dict[Computation, Edges]:
@@ -40,7 +38,7 @@ def required_edges(model: MemoryModel, orders: Orders) -> dict[Computation, Edge
         last_writers: dict[int, int] = {}
         readers: dict[int, list[int]] = defaultdict(list)
         for number in order:
-            if graph.instructions[number].opcode in _IDLE:
+            if graph.instructions[number].opcode in IDLE:
                 continue
             trees = (frame.held[number], *[frame.held[n] for n in graph.inputs[number]])
             for buffer in sorted({buffer_of[v] for v in flatten(trees) if v in buffer_of}):
@@ -78,7 +76,7 @@ def shortened_overlaps(old: HloSchedule, new: HloSchedule) -> list[Instruction]:
 def _writes(frame: Frame, number: int, write_points: list[int]) -> bool:
     opcode, point = frame.graph.instructions[number].opcode, frame.base + number
     # A write may last until an async operation is done, and a callee without frames may hide one.
-    if opcode.endswith("-done") or (opcode in CALLERS and number not in frame.callees):
+    if opcode.endswith("-done") or (opcode in CONTROL_FLOW_OPCODES and number not in frame.callees):
         return True
     spans = [range(point, point + 1)]
     if number in frame.callees:
@@ -99,6 +97,6 @@ def _overlaps(sequence: Sequence[Instruction]) -> dict[Instruction, int]:
         elif opcode.endswith(("-update", "-done")) and source in starts:
             start, since = starts[instruction] = starts[source]
             lengths[start] = clock - since
-        elif opcode not in _IDLE:
+        elif opcode not in IDLE:
             clock += 1
     return lengths
