@@ -12,7 +12,11 @@ def check(data: bytes) -> None:
     except hlo_opt.HloError as error:
         assert str(error).startswith("in:")
         return
-    text = hlo_opt.to_text(module)
+    try:
+        text = hlo_opt.to_text(module)
+    except hlo_opt.HloError as error:
+        assert format_of(data) != "hlo" and "text cannot hold" in error.message
+        return
     if format_of(data) == "hlo":
         assert hlo_opt.to_text(read(module.source, fast=False)) == text
     try:

@@ -72,6 +72,8 @@ def test_errors_in_an_instruction(body, message):
         (f"ENTRY f () -> s32[] {{ @{X} }}", "is f32[4], but the signature says s32[]"),
         (f"@f {{ {X} y = f32[4] call(x), to_apply=f }}", "computations call each other: f -> f"),
         ("HloModule m\nENTRY main {\n  x = f32[4] parameter(0)@\n", "is the file truncated?"),
+        (f"@{X}y = f32[4] abs(x)", "several instructions need a computation"),
+        ("x = f32[4] parameter(0), novel=1 @!", "unexpected '!'"),
         (entry(X) + "@HloModule second", "--split-input-file"),
         ('@#loc1 = loc("x")\nmodule {}', 'lower(*args).as_text("hlo", debug_info=True)'),
     ],

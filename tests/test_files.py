@@ -2,14 +2,93 @@
 
 import gzip
 import os
+import re
 
 import pytest
 from support import TESTDATA, hlo_opt_command
 
 import hlo_opt
 from hlo_opt.api import files
+from hlo_opt.api.reading import parse_bytes
 
 DUMP = (TESTDATA / "dumps" / "fit.dump-after.hlo").read_bytes()
+ACCENTED = DUMP.decode().replace("fit.py", "größe_模型.py").replace('op_name="', 'op_name="é/')
+PBTXT = (TESTDATA / "protos" / "stored-0.1.pbtxt").read_text()
+CLEAN = {
+    "module": ACCENTED,
+    "computation": 'f {\n  x = f32[2] parameter(0), metadata={op_name="é"}\n}\n',
+    "instruction": 'r = f32[2] add(f32[2] a, f32[2] b), metadata={op_name="é"}\n',
+    "pbtxt": PBTXT.replace('"weights"', '"weights" metadata { op_name: "é" }', 1),
+}
+FORMS = {
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": lambda text: text.encode("utf-16-be"),
+    "tabs": lambda text: re.sub("(?m)^ +", "\t", text).encode(),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "fence": lambda text: f"\n```text\n{text}```\n".encode(),
+    "tildes": lambda text: f"~~~~\n{text}~~~~".encode(),
+    "all": lambda text: gzip.compress(f"```\n{text}```".replace("\n", "\r\n").encode("utf-16")),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("content", CLEAN)
+def test_each_form_reads_as_the_clean_file(tmp_path, content, form):
+    (tmp_path / "clean").write_bytes(CLEAN[content].encode())
+    (tmp_path / "other").write_bytes(FORMS[form](CLEAN[content]))
+    clean, other = (hlo_opt.load(tmp_path / name) for name in ("clean", "other"))
+    assert hlo_opt.to_text(other) == hlo_opt.to_text(clean)
+    members = [i for computation in other.computations for i in computation.instructions]
+    assert any("é" in i.metadata.fields.get("op_name", "") for i in members if i.metadata)
+
+
+@pytest.mark.parametrize("content", ["module", "pbtxt"])
+def test_standard_input_and_paths_in_the_c_locale(tmp_path, content):
+    path, data = tmp_path / "größe 模型", FORMS["all"](CLEAN[content])
+    path.write_bytes(data)
+    locale = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    expected = hlo_opt.to_text(parse_bytes("clean", CLEAN[content].encode())).encode()
+    assert hlo_opt_command(path, stdin=b"", env=locale).stdout == expected
+    assert hlo_opt_command(stdin=data, env=locale).stdout == expected
+
+
+def test_a_stored_schedule_from_powershell():
+    module = hlo_opt.from_proto(PBTXT)
+    text = (TESTDATA / "protos" / "stored-0.1.schedule.pbtxt").read_text()
+    schedule = hlo_opt.from_proto(FORMS["powershell"](text), schedule_of=module)
+    assert schedule.sequence(module.entry) == module.schedule.sequence(module.entry)
+
+
+@pytest.mark.filterwarnings("ignore::hlo_opt.HloWarning")
+@pytest.mark.parametrize(
+    ("data", "step"),
+    [
+        ((TESTDATA / "tidy_lines.hlo").read_bytes().rstrip(), 3),
+        (ACCENTED.rstrip().encode("utf-16"), 211),
+        (PBTXT.rstrip().encode(), 211),
+    ],
+    ids=["text", "utf-16", "pbtxt"],
+)
+def test_a_dump_cut_anywhere_says_so(data, step):
+    for length in range(3, len(data), step):
+        with pytest.raises(hlo_opt.HloError, match="truncated"):
+            parse_bytes("in", data[:length], check_shapes=False)
+
+
+@pytest.mark.parametrize("style", ["default", "short"])
+def test_a_dump_cut_after_a_computation_that_fits_the_header(style):
+    whole = """f.1 { x = f32[] parameter(0) }
+        ENTRY main.2 { p = f32[] parameter(0) c = call(p), to_apply=f.1 n = negate(c) }"""
+    cut = hlo_opt.to_text(hlo_opt.parse(whole), style).partition("ENTRY")[0]
+    with pytest.raises(hlo_opt.HloError, match="marked ENTRY; is the file truncated"):
+        hlo_opt.parse(cut)
+
+
+def test_a_cut_dump_of_2022_could_also_be_written_by_hand():
+    with pytest.warns(hlo_opt.HloWarning, match="truncated"):
+        hlo_opt.parse("HloModule m\n%f (x: f32[]) -> f32[] { %x = f32[] parameter(0) }")
 
 
 def test_gzip_from_a_file_and_from_a_pipe(tmp_path):
@@ -17,10 +96,6 @@ def test_gzip_from_a_file_and_from_a_pipe(tmp_path):
     path.write_bytes(gzip.compress(DUMP))
     assert hlo_opt.to_text(hlo_opt.load(path)).encode() == DUMP
     assert hlo_opt_command(stdin=gzip.compress(DUMP)).stdout == DUMP
-
-
-def test_tabs_for_indentation():
-    assert hlo_opt.to_text(hlo_opt.parse(DUMP.decode().replace("\n  ", "\n\t"))).encode() == DUMP
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,7 @@ def test_shapes(written, printed):
         ("f4e2m1fn[2]", "{-6, 0.6}", "{-6, 0.5}"),
         ("s4[2]", "{-8, 7}", None),
         ("u64[]", "18446744073709551615", None),
+        ("u64[]", "-1", "18446744073709551615"),
         ("pred[]", "1", "true"),
         ("pred[2]", "{true, false}", "{1, 0}"),
         ("c64[2,1]", "{{(1,nan)},{(-inf,2)}}", "{ {(1, nan)}, {(-inf, 2)} }"),
@@ -163,6 +164,10 @@ def test_defaults_for_header_entry_and_root():
     ("old", "new"),
     [
         ("pred[2] not-equal-to(x, x)", "pred[2] compare(x, x), direction=NE"),
+        (
+            "f32[2] abs(x), sharding={f32[1] devices=[2]0,1}",
+            "f32[2] abs(x), sharding={devices=[2]0,1}",
+        ),
         ("f32[]{} constant(1)", "f32[] constant(1)"),
         ("f32[1,2] constant(f32[1,2] { { 0, 1 } })", "f32[1,2] constant({ { 0, 1 } })"),
         (
@@ -190,11 +195,36 @@ def test_retired_spellings_read_as_todays(old, new):
 
 
 @pytest.mark.parametrize(
-    "line", ["tuple-select(x, x, x)", "recv()", "cross-replica-sum(x), replica_group_ids={0,1}"]
+    "line",
+    [
+        *(" tuple-select(x, x, x)", " recv()", " send(x)", " infeed()", " outfeed(x)"),
+        *(" cross-replica-sum(x), replica_group_ids={0,1}", ' all-reduce(x), barrier="a"'),
+        *(" sort(x), dimensions={0}", " sort(x)", "sparse{10} parameter(1)"),
+    ],
 )
 def test_retired_spellings_without_a_successor_are_named(line):
-    with pytest.raises(hlo_opt.HloError, match="is retired"):
-        hlo_opt.parse(entry(f"x = f32[2] parameter(0)\nr = f32[2] {line}"))
+    with pytest.raises(hlo_opt.HloError, match=r"(is|are) retired"):
+        hlo_opt.parse(entry(f"x = f32[2] parameter(0)\nr = f32[2]{line}"))
+
+
+def test_an_instruction_named_token_gets_the_name_that_xla_suggests():
+    body = "%token = token[] after-all()\n%r = token[] after-all(%token)"
+    assert lines(entry(body)) == [line.replace("%token", "%token_") for line in body.split("\n")]
+
+
+def test_what_older_releases_repeat_on_a_done_is_dropped():
+    def pair(group, repeated):
+        return entry(f"""x = f32[2] parameter(0)
+            s = ((f32[2]), f32[2]) reverse-start(x){group}, dimensions={{0}}
+            d = f32[2] reverse-done(s){group}{repeated}""")
+
+    assert lines(pair(", async_group_id=1", ", dimensions={0}")) == lines(pair("", ""))
+
+
+@pytest.mark.parametrize("literal", ["(  )", "( (  ), f32[] 1 )"])
+def test_a_custom_calls_literal_may_be_an_empty_tuple(literal):
+    line = f'x = f32[] custom-call(), custom_call_target="t", literal={literal}'
+    assert line in hlo_opt.to_text(forget_spellings(hlo_opt.parse(entry(line))))
 
 
 def test_a_markdown_fence_around_the_module():

@@ -35,7 +35,7 @@ def _unpacked(data: bytes, place: Source) -> bytes:
 
 def _within_limit(stream: io.BufferedIOBase, place: Source) -> bytes:
     collected = io.BytesIO()
-    while block := stream.read(1 << 24):
+    while block := stream.read(1 << 20):
         collected.write(block)
         if collected.tell() > MAX_INPUT_BYTES:
             raise HloError(f"an input may hold at most {MAX_INPUT_BYTES >> 20} MiB", source=place)

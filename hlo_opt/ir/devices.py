@@ -198,7 +198,7 @@ def _mesh_devices(mesh: Mesh) -> Ints:
 
 def _along_axes(mesh: Mesh, axes: Sequence[Axis]) -> tuple[int, Ints]:
     """The size of a group that spans `axes`, and the devices group by group."""
-    sizes = dict(mesh.axes)
+    devices, sizes = _mesh_devices(mesh), dict(mesh.axes)
     spans = []
     for name, pre_size, size in axes:
         if name not in sizes:
@@ -206,6 +206,8 @@ def _along_axes(mesh: Mesh, axes: Sequence[Axis]) -> tuple[int, Ints]:
         if pre_size < 1 or size < 0 or sizes[name] % (pre_size * (size or 1)):
             raise HloError(f"({pre_size}){size} is no part of axis '{name}', of size {sizes[name]}")
         spans.append((name, pre_size, pre_size * (size or sizes[name])))
+    if len(spans) > MAX_RANK:
+        raise HloError(f"a replica group may span at most {MAX_RANK} axes")
     # Cut each axis wherever a group's part of it begins or ends.
     factors = []
     for name, size in mesh.axes:
@@ -216,7 +218,6 @@ def _along_axes(mesh: Mesh, axes: Sequence[Axis]) -> tuple[int, Ints]:
     spanned = [factors.index(span) for span in spans]
     others = [axis for axis in range(len(factors)) if axis not in spanned]
     dimensions = tuple(high // low for _, low, high in factors)
-    devices = _mesh_devices(mesh)
     positions = listed(Iota(dimensions, (*others, *spanned)))
     return math.prod(dimensions[axis] for axis in spanned), tuple(devices[p] for p in positions)
 

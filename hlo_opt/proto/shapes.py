@@ -90,12 +90,16 @@ def _encode(shape: Shape) -> bytes:
 
 
 def _read_layout(proto: Message) -> Layout:
+    index_type = _type_name(proto.index_primitive_type)
+    pointer_type = _type_name(proto.pointer_primitive_type)
+    if {index_type, pointer_type} & {"tuple", "buffer"}:
+        raise HloError("a layout's index and pointer types must be element types")
     return Layout(
         tuple(proto.minor_to_major),
         tuple(tuple(COMBINED if n == _NO_SIZE else n for n in t.dimensions) for t in proto.tiles),
         proto.tail_padding_alignment_in_elements or 1,
-        _type_name(proto.index_primitive_type),
-        _type_name(proto.pointer_primitive_type),
+        index_type,
+        pointer_type,
         proto.element_size_in_bits,
         proto.memory_space,
         tuple((split.dimension, tuple(split.split_indices)) for split in proto.split_configs),

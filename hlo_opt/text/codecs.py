@@ -1,5 +1,6 @@
 """A codec for each type of attribute: its rule in the grammar, its decoding, and its printing."""
 
+import re
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -30,6 +31,7 @@ ORDERS_BY_OLD_NAME = {
     "FLOAT": "PARTIAL",
 }
 _OLD_ORDERS = {"TOTAL": "TOTALORDER", "PARTIAL": "FLOAT"}
+_FRONTEND_KEY = r'(?!\s)[^={},"/\n]+(?<!\s)'  # as in the grammar
 
 
 class Codec(NamedTuple):
@@ -169,6 +171,9 @@ def _write_domain(domain: tuple[Any, ...]) -> str:
 
 
 def _write_frontend_attributes(pairs: Any) -> str:
+    for key in dict(pairs):
+        if not re.fullmatch(_FRONTEND_KEY, key):  # a proto's may be any string
+            raise HloError(f"text cannot hold a frontend attribute named {key!r}")
     return _braced(f"{key}={quote_unless_blob(text)}" for key, text in sorted(dict(pairs).items()))
 
 

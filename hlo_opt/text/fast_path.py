@@ -24,13 +24,13 @@ from hlo_opt.text.statements import Statement, Written
 # A statement ends with its line only if what follows could not continue it.
 _END = r"\n(?=[ \t\n]*(?:[%A-Za-z_}]|\Z))"
 _BLANKS = r"[ \t\n]*"
-_TUPLE = r"\((?:[^)\n]*\))+?"
+_TUPLE = r"\([^)\n]*\)(?:(?! )[^)\n]*\))*"  # only its last parenthesis has a blank after it
 _HEADER = rf"HloModule ({NAME})(.*){_END}"
-_HEAD = rf"{_BLANKS}(ENTRY )?(%?({NAME}))(?: \((.*)\) -> (.+))? \{{{_END}"
+_HEAD = rf"{_BLANKS}(ENTRY )?(%?({NAME}))(?: \(([^>\n]*)\) -> (.+))? \{{{_END}"
 _TAIL = rf"{_BLANKS}\}}{_END}"
 _LINE = (
     rf"{_BLANKS}(ROOT )?(%|(?!ROOT ))({NAME}) = ([a-z][^ \n]*|{_TUPLE}) ([a-z][-a-z0-9]*)"
-    rf"\(([^)\n]*(?:\)[^)\n]*)*?)\)(, [-a-z_]+=.*|){_END}"
+    rf"\((?>([^)\n]*+(?:|\).*?))\)(, [-a-z_]+=.*|(?=\n))){_END}"
 )
 _PARAMETER_NAME = rf"(?:^|, )%?{NAME}: "
 _OPERAND = (

@@ -1,10 +1,12 @@
 """Values written as `{key=value ...}`: which keys each kind has, and how it is printed."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hlo_opt.diagnostics import HloError, counted, did_you_mean
 from hlo_opt.ir.metadata import METADATA_KEYS
+from hlo_opt.ir.names import NAME
 from hlo_opt.ir.shapes import Ints, commas
 from hlo_opt.ir.values import Record, WindowDimension
 from hlo_opt.text.strings import quote
@@ -75,6 +77,9 @@ def write_record(record: Record, separator: str) -> str:
         is_short = isinstance(value, float) and float(f"{value:g}") == value
         return f"{value:g}" if is_short else str(value)
 
+    for key, _ in record:
+        if not re.fullmatch(f"%?{NAME}", key):  # a proto's statistics may have any names
+            raise HloError(f"text cannot hold a field named {key!r}")
     return "{" + separator.join(f"{key}={write(value)}" for key, value in record) + "}"
 
 

@@ -17,7 +17,8 @@ from hlo_opt.text.device_syntax import tuple_sharding
 from hlo_opt.text.statements import Brackets
 from hlo_opt.text.strings import unquote
 
-STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
+# Possessive, or the matcher would keep a way back for each escape of a kernel's payload.
+STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*+"'
 METADATA = rf"\{{(?:[a-z_]+=(?:{STRING}|[0-9]{{1,18}})(?: |(?=\}})))*\}}"
 _INDEX_COMMENT = r"/\*index=[0-9]+\*/"
 _ALIAS = r"(\{[0-9]{0,9}\}): \(([0-9]{1,9}), (\{[0-9]{0,9}\}), (may-alias|must-alias)\)"
@@ -129,7 +130,8 @@ def _words(text: str) -> tuple[str, ...] | None:
 
 def _blob(text: str) -> tuple[None, str] | None:
     """A backend config that is one pair of balanced braces."""
-    braces = re.sub(rf'{STRING}|[^{{}}"\0]+', "", text)
+    # An open string must not be tried again from each escaped quote within it.
+    braces = re.sub(rf'(?<!\\){STRING}|[^{{}}"\0]+', "", text)
     if not (text.startswith("{") and text.endswith("}") and braces.endswith("}")):
         return None
     inside = braces[1:-1]

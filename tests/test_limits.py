@@ -1,0 +1,132 @@
+"""Small inputs that claim huge things are refused, and large ones within the limits are read."""
+
+import gzip
+import resource
+
+import pytest
+from support import REPOSITORY, entry, hlo_opt_command
+
+import hlo_opt
+from hlo_opt.ir import cloning, limits
+
+X = "  %x = f32[4]{0} parameter(0)\n"
+MANY = 100_000
+DOUBLINGS = "".join(f"t{n + 1} = tuple(t{n}, t{n})\n" for n in range(90))
+AXES = ",".join(f"'a{n}'=1" for n in range(65))
+
+
+def with_attribute(text):
+    return f"  %y = f32[4]{{0}} abs(%x), {text}"
+
+
+REFUSED = {
+    "rank": (f"y = f32[{'1,' * 64}1] parameter(1)", "at most 64 dimensions"),
+    "size": (f"y = f32[{2**63}] parameter(1)", "cannot have the size"),
+    "literal": ("y = f32[99999,99999] constant({{1}})", "at most 268435456 elements"),
+    "lone element": ("y = f32[99999999] constant(1)", "may stand for at most"),
+    "empty rows": ("y = f32[9999999999,0] constant({})", "at most 4194304 rows"),
+    "digits": (f"y = s32[] constant({'9' * MANY})", "is not a value of s32"),
+    "doubling": (f"t0 = tuple(x)\n{DOUBLINGS}", "at most 1048576 shapes"),
+    "tiles": (with_attribute("sharding={devices=[9999999]<=[9999999]}"), "1048576 devices"),
+    "groups": ("y = f32[4] all-to-all(x), replica_groups=[1,9999999]<=[9999999]", "1048576"),
+    "mesh": (with_attribute(f"sharding={{mesh[{AXES}], replicated}}"), "at most 64 dimensions"),
+    "value": (with_attribute("z=" + "{" * MANY + "}" * MANY), "nested at most 200"),
+    "record": (with_attribute(f"statistics={'{a=' * MANY}1{'}' * MANY}"), "nested at most 200"),
+    "origin": (with_attribute(f"origin={{{'(' * MANY}{')' * MANY}}}"), "nested at most 200"),
+    "blob": (with_attribute("backend_config=" + "{" * MANY + "}" * MANY), "nested at most 200"),
+    # A pattern that backtracked would take hours over each of these.
+    "quotes": (with_attribute('backend_config={"' + '\\"' * MANY + "}"), "never closed"),
+    "parentheses": ("  %y = (" + "), a=(" * MANY + "\n,", "unexpected"),
+    "old literal": (f"  %y = f32[] constant({'(' * MANY}f32[]{')' * MANY})", "nested at most"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_text_past_a_limit(name):
+    body, message = REFUSED[name]
+    with pytest.raises(hlo_opt.HloError, match=message) as caught:
+        hlo_opt.parse(entry(X + body))
+    assert caught.value.line > 4
+    assert len(str(caught.value)) < 3000
+
+
+def test_hidden_values_cost_nothing_whatever_their_shape():
+    line = "%c = f32[9999999999,9999]{1,0} constant({...})"
+    assert line in hlo_opt.to_text(hlo_opt.parse(entry(line)))
+
+
+def proto_with(fields):
+    return f"""name: "m" host_program_shape {{ result {{ element_type: F32 }}
+        parameters {{ element_type: F32 }} parameter_names: "a" }}
+        computations {{ name: "e" instructions {{ name: "a" opcode: "parameter" {fields} }} }}"""
+
+
+SCALAR = "shape { element_type: F32 }"
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        (f"shape {{ element_type: F32 {'dimensions: 1 ' * 65}}}", "at most 64 dimensions"),
+        ("shape {" + "element_type: TUPLE tuple_shapes {" * 150 + "}" * 151, "nested at most"),
+        ("shape {" + "tuple_shapes {" * 5000, "nested at most"),
+        (SCALAR + "original_value { elements { shape_index: 999999 } }", "out of range"),
+        (
+            SCALAR + "sharding { type: OTHER iota_reshape_dims: 9999999 iota_transpose_perm: 0 }",
+            "1048576 devices",
+        ),
+        ("shape { element_type: F32 layout { index_primitive_type: TUPLE } }", "element types"),
+    ],
+    ids=["rank", "deep", "deeper", "origin", "devices", "index type"],
+)
+def test_a_proto_past_a_limit(fields, message):
+    with pytest.raises(hlo_opt.HloError, match=message):
+        hlo_opt.from_proto(proto_with(fields))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        """frontend_attributes { map { key: 'a="1",b' value: "2" } }""",
+        """frontend_attributes { map { key: "" value: "2" } }""",
+        """statistics_viz { statistics { stat_name: "a=1,b" } }""",
+    ],
+)
+def test_a_name_that_text_would_misread_stays_in_protos(fields):
+    module = hlo_opt.from_proto(proto_with(SCALAR + fields))
+    again = hlo_opt.from_proto(hlo_opt.to_proto(module))
+    assert again.entry.root.attributes.key == module.entry.root.attributes.key
+    with pytest.raises(hlo_opt.HloError, match="text cannot hold"):
+        hlo_opt.to_text(module)
+
+
+def test_a_deep_backend_config_from_a_proto_is_quoted():
+    config = "{" * 300 + "}" * 300
+    module = hlo_opt.from_proto(proto_with(f'{SCALAR} backend_config: "{config}"'))
+    assert hlo_opt.parse(hlo_opt.to_text(module)).entry.root.attributes["backend_config"] == config
+
+
+def test_an_input_that_does_not_fit_in_memory():
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (200 << 20, 200 << 20))
+
+    run = hlo_opt_command(stdin=gzip.compress(b" " * (1 << 20)) * 500, preexec_fn=cap)
+    assert run.stderr == b"<stdin>: error: there is not enough memory to read it\n"
+
+
+def test_a_wide_tuple_and_deep_calls():
+    calls = "f0 {\n" + X + "}\n"
+    for n in range(2000):
+        calls += f"f{n + 1} {{\n{X}  %c = f32[4]{{0}} call(%x), to_apply=%f{n}\n}}\n"
+    wide = f"  %t = ({', '.join(['f32[4]{0}'] * MANY)}) tuple({', '.join(['%c'] * MANY)})"
+    body = f"{X}  %c = f32[4]{{0}} call(%x), to_apply=%f2000\n{wide}"
+    module = hlo_opt.from_proto(hlo_opt.to_proto(hlo_opt.parse(entry(body, before=calls))))
+    again = hlo_opt.parse(hlo_opt.to_text(module))
+    assert (len(again.computations), len(again.entry.root.operands)) == (2002, MANY)
+
+
+def test_the_manual_states_each_limit():
+    page = (REPOSITORY / "docs" / "limits.md").read_text()
+    constants = {**vars(limits), **vars(cloning)}
+    values = [value for name, value in constants.items() if name.startswith("MAX_")]
+    assert [value for value in values if f"| {value:,}" not in page] == []
