@@ -153,3 +153,12 @@ def test_a_random_edit_is_found(kind):
             assert not comparison.same and canonical(old) != canonical(new), seed
             assert 1 <= len(comparison.changes) <= 3, seed
             assert edited.opcode in [c.new.opcode for c in comparison.changes if c.new], seed
+
+
+def test_the_layout_of_a_custom_calls_literal_counts(tmp_path):
+    for layout in "0,1", "1,0":
+        literal = f"f32[2,2]{{{layout}}} {{{{1, 2}}, {{3, 4}}}}"
+        line = f'ROOT y = f32[] custom-call(), custom_call_target="t", literal={literal}'
+        (tmp_path / layout).write_text(entry(line))
+    result = hlo_opt_command(tmp_path / "0,1", tmp_path / "1,0", entry_point="diff")
+    assert result.returncode == 1 and "literal changed" in result.stdout

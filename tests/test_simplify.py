@@ -294,6 +294,38 @@ def test_wide_users_get_every_replacement(header, passes):
     assert opcodes(module) == "parameter sine sine sine sine"
 
 
+@pytest.mark.parametrize(
+    "reader",
+    [
+        'f32[] custom-call(y), custom_call_target="t"',
+        f'f32[] custom-call({", ".join(["y"] * 20)}), custom_call_target="t"',
+        "token[] outfeed(y, k)",
+        "f32[2,3]{0,1} all-reduce(y), replica_groups={}, constrain_layout=true, to_apply=sum",
+    ],
+)
+def test_a_reader_keeps_its_layout_through_several_rewrites(reader):
+    body = f"{X}k = token[] after-all()\nf = f32[6] reshape(x)\ny = f32[2,3]{{0,1}} reshape(f)\n"
+    module, statistics = optimized(entry(f"{body}ROOT r = {reader}", before=SUM), "algsimp")
+    assert statistics.changed
+    assert str(module.entry.root.operands[0].shape) == "f32[2,3]{0,1}"
+
+
+def test_a_dot_with_an_algorithm_is_not_folded():
+    body = "a = f32[2] constant({1.00390625, 1})\n"
+    body += "ROOT d = f32[] dot(a, a), lhs_contracting_dims={0}, rhs_contracting_dims={0}"
+    assert optimized(entry(body), "constant-folding")[1].changed
+    assert not optimized(entry(f"{body}, algorithm=dot_bf16_bf16_f32"), "simplify")[1].changed
+
+
+def test_the_last_read_of_a_fusion_keeps_its_sharding():
+    fused = f"f {{\n{X}a = sine(x)\nb = tanh(x)\nROOT t = tuple(a, b)\n}}"
+    body = f"{X}u = (f32[2,3], f32[2,3]) fusion(x), kind=kLoop, calls=f\n"
+    body += "g = get-tuple-element(u), index=1, sharding={devices=[2,1]0,1}\nROOT y = negate(g)"
+    module, _ = optimized(entry(body, before=fused), "dce")
+    assert [member.opcode for member in module["f"].root.operands] == ["tanh"]
+    assert "index=0, sharding={devices=[2,1]0,1}" in hlo_opt.to_text(module)
+
+
 def twins(first, second, caller="call(x), to_apply=", header="HloModule test"):
     callees = "".join(
         f"{name} {{\np = f32[] parameter(0)\nq = negate(p)\n{lines}\n}}\n"

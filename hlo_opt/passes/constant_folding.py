@@ -52,6 +52,9 @@ class _Folder:
         # Over single elements XLA may leave out the start value, so the result is its to choose.
         if old.opcode == "reduce" and _size(old) == _size(old.operands[0]):
             return None
+        # An algorithm says how to round, which the interpreter does not follow.
+        if "algorithm" in old.attributes:
+            return None
         # A constant lies in the default memory space.
         if old.shape.layout and old.shape.layout.memory_space:
             return None
@@ -78,6 +81,9 @@ class _Folder:
         known = [operand for operand in operands if operand is not None]
         if len(known) < len(operands):
             return None
+        # Small values repeat. To remember large ones would keep every step of a chain alive.
+        if max(map(_size, (instruction, *instruction.operands))) > self._max_bytes:
+            return fold(instruction, known)
         attributes, shape = instruction.attributes, instruction.shape
         key = instruction.opcode, attributes.key, shape, instruction.callees, *known
         if key not in self._values:

@@ -117,7 +117,7 @@ class _Sweep:
             return
         self.outputs_removed += len(root.operands) - len(kept)
         self._suspects += [*root.operands, root]
-        if len(kept) == 1 and not any(read.has_control_edges for read in reads):
+        if len(kept) == 1 and all(map(_only_reads, reads)):
             body.root, fusion.shape = root.operands[kept[0]], fusion.shape.elements[kept[0]]
             fusion.parent.redirect(dict.fromkeys(reads, fusion))
             for read in reads:
@@ -148,6 +148,15 @@ def _completing_something_kept(module: Module) -> set[Instruction]:
                 ):
                     found.add(member)
     return found
+
+
+def _only_reads(read: Instruction) -> bool:
+    """Whether nothing is lost with a get-tuple-element: no control edge, sharding or layout."""
+    return (
+        read.shape is read.operands[0].shape.elements[read.attributes["index"]]
+        and not (read.has_control_edges or read.attributes.leftovers)
+        and {*read.attributes} <= {"index", "origin", "statistics"}
+    )
 
 
 def _has_separate_outputs(fusion: Instruction) -> bool:

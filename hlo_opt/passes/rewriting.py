@@ -92,7 +92,10 @@ class Rewriter:
         if instruction.has_control_edges:
             return False
         key: Hashable = instruction  # a wide one may be asked about once for each operand
-        if len(instruction.operands) <= WIDE:
+        if instruction.opcode == "constant":  # without its value, which may be large
+            attributes = instruction.attributes
+            key = instruction.shape, attributes["literal"].shape, attributes.leftovers, *attributes
+        elif len(instruction.operands) <= WIDE:
             shapes = map(_SHAPE, instruction.operands)
             key = instruction.opcode, instruction.attributes, instruction.shape, *shapes
             if instruction.callees:
@@ -190,6 +193,7 @@ class Rewriter:
                 and not operand.has_control_edges
             ):
                 computation.remove(operand)
+                self._scalars.pop(operand, None)
                 freed += operand.operands
 
 

@@ -8,6 +8,7 @@ from hlo_opt.ir.attributes import Attributes
 from hlo_opt.ir.equality import instruction_key
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import Module, callees_first
+from hlo_opt.ir.shapes import Shape
 from hlo_opt.ir.traversal import post_order
 from hlo_opt.text.canonical_attributes import (
     canonical_attributes,
@@ -91,8 +92,7 @@ class CanonicalForm:
         opcode = member.opcode
         if opcode == "constant" and member.attributes["literal"].is_hidden:
             self.hidden_constants.append(member)
-        operands = (member.operands[0].shape,) if opcode == "outfeed" else ()
-        key = instruction_key(member, operands, self._digest_of)
+        key = instruction_key(member, _printed_shapes(member), self._digest_of)
         operation = self._operations.get(key)
         if operation is None:
             attributes = instruction_attributes(member, self._mask_kernels)
@@ -108,6 +108,15 @@ class CanonicalForm:
 
 def spelled(attributes: Attributes) -> str:
     return ", ".join([text or key for key, text in attributes.spelling or ()])
+
+
+def _printed_shapes(member: Instruction) -> tuple[Shape, ...]:
+    """Those that its attributes are printed with, although they do not count in its key."""
+    if member.opcode == "outfeed":
+        return (member.operands[0].shape,)
+    if member.opcode == "custom-call" and "literal" in member.attributes:
+        return (member.attributes["literal"].shape,)
+    return ()
 
 
 def _is_plain_read(member: Instruction) -> bool:
