@@ -195,7 +195,7 @@ def test_the_header_must_fit_the_entry(header, message):
     error = error_of(entry(BODY, f"HloModule m, {header}"))
     assert message in error.message
     assert error.line == (3 if header.startswith("entry") else 1)
-    assert ("truncated" in error.message) == ("takes" in error.message)
+    assert "truncated" not in error.message
 
 
 def test_the_header_may_have_other_layouts():

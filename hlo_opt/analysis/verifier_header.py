@@ -10,14 +10,13 @@ from hlo_opt.ir.shapes import Ints, ProgramShape, commas, compatible
 def header_errors(module: Module, just_read: bool) -> Iterator[HloError]:
     header, entry = module.attributes, module.entry
     actual = entry.program_shape
-    if declared := header["entry_computation_layout"]:
-        parameters = _parameter_mismatch(declared, actual)
-        if problem := parameters or _result_mismatch(declared, actual):
-            # A dump that is cut off between two computations still parses.
-            unmarked = module.source is not None and "ENTRY" not in module.source.text
-            doubt = TRUNCATED if just_read and (parameters or unmarked) else ""
-            yield HloError(f"the entry '{entry.name}' {problem}{doubt}", entry.offset)
-            return
+    declared = header["entry_computation_layout"] or actual
+    if problem := _parameter_mismatch(declared, actual) or _result_mismatch(declared, actual):
+        # Text that is cut off between two computations still parses.
+        text = module.source.text if module.source else ""
+        doubt = TRUNCATED if just_read and text and "ENTRY" not in text else ""
+        yield HloError(f"the entry '{entry.name}' {problem}{doubt}", entry.offset)
+        return
     for problem in _sharing_problems(module, actual):
         yield HloError(problem, _header_offset(module, problem.partition(":")[0]))
 

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike, NDArray
 
-# An array this long hashes by its first bytes, so that a reader can put off decoding the rest.
 LONG_ELEMENTS = 8192
+_WIDE_FLOATS = "bf16", "f32", "f64", "c64", "c128"
 _HASHED_BYTES = 512
 
 
@@ -67,12 +67,17 @@ class Literal:
         return self.shape.plain is other.shape.plain and self.contents == other.contents
 
     def __hash__(self) -> int:
-        if self.shape.element_count >= LONG_ELEMENTS and not self.is_hidden:
+        if is_long_float(self.shape) and not self.is_hidden:
             return hash((self.shape.plain, self.leading_bytes(_HASHED_BYTES)))
         return id(self) if self.contents is None else hash((self.shape.plain, self.contents))
 
     def __repr__(self) -> str:
         return f"<Literal {self.shape.plain}>"
+
+
+def is_long_float(shape: Shape) -> bool:
+    """Such a literal hashes by its first bytes, so that a reader can put off decoding the rest."""
+    return shape.element_count >= LONG_ELEMENTS and shape.element_type in _WIDE_FLOATS
 
 
 def check_literal_shape(shape: Shape) -> None:

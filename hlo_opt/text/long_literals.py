@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from hlo_opt.ir.element_types import COMPLEX_PARTS
-from hlo_opt.ir.literals import LONG_ELEMENTS, Literal, check_literal_shape
+from hlo_opt.ir.literals import Literal, check_literal_shape, is_long_float
 from hlo_opt.ir.shapes import Shape
 from hlo_opt.text.literal_reader import encode_run, pieces
 
 _LEAST_CHARACTERS = 2000  # below this, compiling the pattern costs more than it saves
 _ANY_WORD = r"[-0-9a-z][-+.0-9a-z]*+"
-# Below 1e38, and so a value of each of these types without a closer look.
+# Below 1e38, and so a value of each type that `is_long_float` allows, without a closer look.
 _SAFE_FLOAT = r"-?(?:[0-9]{1,9}+(?:\.[0-9]++|)(?:e-[0-9]++|e\+[0-2][0-9]|)|inf|nan)"
-_WIDE_FLOATS = "bf16", "f32", "f64", "c64", "c128"
 _INDEX_COMMENT = r"/\*i[0-9]+=[0-9]+\*/ "
 _NO_BRACKETS = str.maketrans("{}()", "    ")
 
@@ -45,8 +44,7 @@ def read_long_literal(shape: Shape, text: str) -> Literal | None:
     if len(text) < _LEAST_CHARACTERS or not shape.rank or not 0 < shape.element_count < len(text):
         return None
     check_literal_shape(shape)
-    can_wait = shape.element_type in _WIDE_FLOATS and shape.element_count >= LONG_ELEMENTS
-    if can_wait and re.fullmatch(_pattern(shape, _SAFE_FLOAT), text):
+    if is_long_float(shape) and re.fullmatch(_pattern(shape, _SAFE_FLOAT), text):
         return WrittenLiteral(shape, text)
     if re.fullmatch(_pattern(shape, _ANY_WORD), text):
         return Literal(shape, b"".join(_decoded(shape, text)))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from hlo_opt.diagnostics import HloError
 from hlo_opt.ir.limits import MAX_NESTING
+from hlo_opt.ir.opcodes import COMMON
 from hlo_opt.text.statements import Written
 
 RETIRED_COMPARISONS = {
@@ -36,23 +37,9 @@ def modernized(
         raise HloError("tuple-select is retired; select each element, or use a conditional", offset)
     if _WITHOUT_TOKEN.get(opcode) == operand_count:
         raise HloError(f"{opcode} without a token is retired; pass it after-all()", offset)
-    if opcode == "sort" and not written[1:] and all(item.key == "dimensions" for item in written):
+    if opcode == "sort" and all(item.key in COMMON or item.key == "dimensions" for item in written):
         raise HloError("sort without a comparator is retired; give it to_apply=...", offset)
-    items = []
-    for item in written:
-        if item.key in _GONE_KEYS and item.text != '""':
-            raise HloError(f"'{item.key}' is retired; {_GONE_KEYS[item.key]}", item.offset)
-        if item.key == "is_cross_program_prefetch":
-            if item.text not in ("true", "false"):
-                raise HloError(f"'{item.key}' must be true or false", item.offset)
-            index = item._replace(key="cross_program_prefetch_index", text="0")
-            items += [index] if item.text == "true" else []
-        elif item.key == "sharding" and re.search(r"[\]}] devices=", item.text):
-            items.append(item._replace(text=re.sub(f"{_ARRAY_SHAPE} (?=devices=)", "", item.text)))
-        elif item.key in _RENAMED_KEYS:
-            items.append(item._replace(key=_RENAMED_KEYS[item.key]))
-        elif item.key not in _GONE_KEYS and item.key != "async_group_id":
-            items.append(item)
+    items = [new for item in written if (new := _modern_attribute(item))]
     if opcode in RETIRED_COMPARISONS:
         return "compare", [Written("direction", RETIRED_COMPARISONS[opcode], offset), *items]
     return "all-reduce" if opcode == "cross-replica-sum" else opcode, items
@@ -73,3 +60,19 @@ def without_shapes(literal: Written) -> Written:
             break
     # The line break has the literal printed afresh.
     return literal._replace(text=text.replace("\0", " ") + "\n")
+
+
+def _modern_attribute(item: Written) -> Written | None:
+    """None for one that means nothing today."""
+    key, text, offset = item
+    if key in _GONE_KEYS and text != '""':
+        raise HloError(f"'{key}' is retired; {_GONE_KEYS[key]}", offset)
+    if key in _GONE_KEYS or key == "async_group_id":
+        return None
+    if key == "is_cross_program_prefetch":
+        if text not in ("true", "false"):
+            raise HloError(f"'{key}' must be true or false", offset)
+        return Written("cross_program_prefetch_index", "0", offset) if text == "true" else None
+    if key == "sharding" and re.search(r"[\]}] devices=", text):  # the shape of a tile
+        return Written(key, re.sub(f"{_ARRAY_SHAPE} (?=devices=)", "", text), offset)
+    return Written(_RENAMED_KEYS[key], text, offset) if key in _RENAMED_KEYS else item
