@@ -5,6 +5,7 @@ import io
 import json
 
 import pytest
+from rich.cells import cell_len
 from support import TESTDATA, entry, hlo_opt_command
 
 import hlo_opt
@@ -95,6 +96,41 @@ def test_a_shared_callee_is_split_between_its_callers():
     analysis = CostAnalysis(hlo_opt.parse(entry(body, before=callee)))
     groups = rows_of(cost_csv(analysis, None, "phase", None))
     assert [(g["phase"], g["flops"]) for g in groups] == [("backward", "16"), ("forward", "8")]
+
+
+def test_each_of_many_callers_gets_its_share():
+    callee = "f { x = f32[8] parameter(0)  ROOT y = negate(x) }"
+    call = 'c{0} = f32[8] call(x), to_apply=f, metadata={{op_name="jit(g)/layer{0}/call"}}\n'
+    body = "x = f32[8] parameter(0)\n" + "".join(map(call.format, range(1500)))
+    analysis = CostAnalysis(hlo_opt.parse(entry(body, before=callee)))
+    groups = rows_of(cost_csv(analysis, None, "scope", None))
+    assert [group["flops"] for group in groups] == ["8"] * 1500
+
+
+def test_calls_that_multiply_still_add_up_and_keep_their_scopes_short(monkeypatch):
+    monkeypatch.setattr("hlo_opt.reports.cost_groups._SPARE_REPEATS", 100)
+    call = '{0} = f32[] call({1}), to_apply=f{2}, metadata={{op_name="jit({0})"}}\n'.format
+    levels = ["f0 { x = f32[] parameter(0)  r = negate(x) }"] + [
+        f"f{n + 1} {{ x = f32[] parameter(0) {call('a', 'x', n)} {call('b', 'a', n)} }}"
+        for n in range(100)
+    ]
+    text = entry(f"x = f32[] parameter(0) {call('c', 'x', 100)}", before="\n".join(levels))
+    groups = rows_of(cost_csv(CostAnalysis(hlo_opt.parse(text)), None, "scope", None))
+    assert sum(int(group["flops"]) for group in groups) == 2**100
+    assert max(len(group["scope"].split("/")) for group in groups) <= 64
+
+
+def test_wide_characters_leave_room_for_the_figures():
+    text = table(hlo_opt.parse(HOSTILE.replace("long", "层")), "h100")
+    (row,) = [line for line in text.splitlines() if "层" in line]
+    assert cell_len(row) <= 100
+    assert words(row).endswith("negate 4 100.0% 32 B 0.01 ns memory")
+
+
+def test_a_partitioned_proto_is_one_devices_though_it_names_no_others():
+    text = "HloModule m\nENTRY main.3_spmd { x = f32[8] parameter(0) }"
+    module = hlo_opt.from_proto(hlo_opt.to_proto(hlo_opt.parse(text)))
+    assert "These figures are one device's" in table(module)
 
 
 def test_top_keeps_the_dearest_and_sums_the_rest():

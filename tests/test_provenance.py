@@ -9,6 +9,10 @@ from hlo_opt.analysis.provenance import Provenance
 STACK_FRAMES = (TESTDATA / "memory/stack_frames.hlo").read_text()
 
 
+def scope_of(provenance, instruction):
+    return "/".join(provenance.trail(instruction).scope) or None
+
+
 def sources(text):
     rows = hlo_opt.cost(hlo_opt.parse(text)).to_dict()["instructions"]
     return {row["name"]: row["source"] for row in rows if row["source"]}
@@ -56,7 +60,7 @@ def test_names(op_name, phase, scope):
     )
     provenance, root = Provenance(module), module.entry.root
     assert provenance.op_name(root) == op_name
-    assert (provenance.phase(root), provenance.scope(root)) == (phase, scope)
+    assert (provenance.phase(root), scope_of(provenance, root)) == (phase, scope)
 
 
 def calls(*op_names):
@@ -67,7 +71,7 @@ def calls(*op_names):
     ]
     module = hlo_opt.parse(entry("\n".join(["x = f32[] parameter(0)", *lines]), before=callee))
     provenance, inner = Provenance(module), module["f"].root
-    return provenance.phase(inner), provenance.scope(inner)
+    return provenance.phase(inner), scope_of(provenance, inner)
 
 
 def test_a_name_in_a_callee_continues_its_callers():
@@ -91,4 +95,4 @@ def test_a_combined_collective_has_the_scope_of_its_first_part():
                y = abs(x), metadata={{op_name="jit(step)/loss/abs"}}
                z = abs(y), metadata={{op_name="{name}"}}"""
     module = hlo_opt.parse(entry(body))
-    assert Provenance(module).scope(module.entry.root) == "decoder"
+    assert scope_of(Provenance(module), module.entry.root) == "decoder"

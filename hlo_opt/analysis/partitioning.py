@@ -37,11 +37,15 @@ class Partitioning:
     @cached_property
     def per_device(self) -> bool:
         # The partitioner removes the markers of a `shard_map`.
-        if self.devices == 1 or not _MARKERS.isdisjoint(self._values_of("custom_call_target")):
+        if not _MARKERS.isdisjoint(self._values_of("custom_call_target")):
             return False
-        # It renames the entry, and leaves the shardings of its parameters. Fusion comes later.
-        # A schedule proves nothing, since our own pass gives one to any module.
-        if "_spmd" in self._module.entry.name or is_fused(self._module):
+        # It renames the entry. That is all that a proto, which has no `num_partitions`, may show.
+        if "_spmd" in self._module.entry.name:
+            return True
+        if self.devices == 1:
+            return False
+        # Only a compiler fuses. A schedule proves nothing: our own pass gives one to any module.
+        if is_fused(self._module):
             return True
         return self._sharded_over == 1 and not (self._partitions > 1 and self._has_shardings)
 

@@ -5,40 +5,28 @@ the call. An instruction's trail is therefore that of its callers, followed by i
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Mapping
+from functools import cached_property
 from itertools import takewhile
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from hlo_opt.analysis.op_names import read_name, read_path
+from hlo_opt.analysis.source_lines import stack_of, users_line
 from hlo_opt.ir.graph import Computation, Instruction
-from hlo_opt.ir.metadata import StackTables
 from hlo_opt.ir.module import Module, callees_first
 
 NO_GROUP = "(none)"
 METADATA_KEYS = "scope", "source", "phase"  # the `--group-by` keys that need metadata
 
 _PHASES = None, "forward", "backward", "recompute"  # within a trail, the later one wins
-_PHASE_MARKS = {
-    "recompute": r"\brematted_computation\b",
-    "backward": r"\btranspose\(",
-    "forward": r"\bjvp\(",
-}
-_LIBRARY_PATH = r"(^|[/\\])((site|dist)-packages|jax[/\\]_src|lib[/\\]python3[.\d]*)[/\\]|^<frozen "
-# Parts of a name that JAX adds for its own constructs.
-_MACHINERY = (
-    r"(?<![^/])(while(/(body|cond|body_pred))?|cond/branch_\d+_fun|checkpoint|remat\d*|closed_call"
-    r"|rematted_computation|core_call|shard_map|shmap_body|custom_(jvp|vjp)_call\w*"
-    r"|<lambda>)(?![^/])"
-)
-
-Row = TypeVar("Row")
+_MAX_SCOPES = 64  # inner ones are dropped, or each row of a deep call would repeat all its callers
 
 
 class Trail(NamedTuple):
     """What the metadata on the way to an instruction says."""
 
     phase: str | None = None
-    scope: tuple[str, ...] = ()
+    scope: tuple[str, ...] = ()  # named scopes and functions, without JAX's transformations
     source: str | None = None
     in_library: bool = True  # whether no frame of the user's has been seen
 
@@ -73,10 +61,6 @@ class Provenance:
         """`file:line` of the innermost frame outside installed packages, or else the innermost."""
         return self.trail(instruction).source
 
-    def scope(self, instruction: Instruction) -> str | None:
-        """The named scopes and functions around it, without JAX's transformations."""
-        return "/".join(self.trail(instruction).scope) or None
-
     def group(self, instruction: Instruction, key: str, within: Trail | None = None) -> str:
         """The row of a report that it belongs to under `--group-by=key`."""
         if key in METADATA_KEYS:
@@ -97,15 +81,15 @@ class Provenance:
             return within
         # A parameter's name is an argument's, and says nothing of scopes.
         name = "" if instruction.opcode == "parameter" else self.op_name(instruction) or ""
-        phase, scope = _read_name(name, instruction.opcode == "call")
+        phase, scope = read_name(name, instruction.opcode == "call")
         if name.startswith(self._top):
-            scope = scope[len(_read_path(self._top)[1]) :]
+            scope = scope[len(read_path(self._top)[1]) :]
         else:
             phase, scope = max(phase, within.phase, key=_PHASES.index), within.scope + scope
         source, in_library = self._own_source(instruction)
         if source is None or (in_library and not within.in_library):
             source, in_library = within.source, within.in_library
-        return Trail(phase, scope, source, in_library)
+        return Trail(phase, scope[:_MAX_SCOPES], source, in_library)
 
     def callee_trail(self, site: Instruction, within: Trail) -> Trail:
         """Only a call starts names afresh: those in a loop or a branch repeat its scopes."""
@@ -138,11 +122,11 @@ class Provenance:
         frame = fields.get("stack_frame_id")
         if isinstance(frame, int) and self._module.stack_tables:
             if frame not in self._frames:
-                self._frames[frame] = _choose(_stack(self._module.stack_tables, frame))
+                self._frames[frame] = users_line(stack_of(self._module.stack_tables, frame))
             if self._frames[frame][0]:
                 return self._frames[frame]
         file = fields.get("source_file")
-        return _choose(iter([(str(file), fields.get("source_line"))] if file else []))
+        return users_line([(str(file), fields.get("source_line"))] if file else [])
 
 
 def _fields(instruction: Instruction) -> Mapping[str, Any]:
@@ -152,54 +136,6 @@ def _fields(instruction: Instruction) -> Mapping[str, Any]:
             if root.metadata and root.opcode != "parameter":
                 return {**root.metadata.fields, **fields}
     return fields
-
-
-def _choose(stack: Iterator[tuple[str, object]]) -> tuple[str | None, bool]:
-    innermost = None
-    for file, line in stack:
-        place = f"{file}:{line}" if line else file
-        if not _is_library(file):
-            return place, False
-        innermost = innermost or place
-    return innermost, True
-
-
-@lru_cache(maxsize=1024)
-def _is_library(file: str) -> bool:
-    return re.search(_LIBRARY_PATH, file) is not None
-
-
-def _stack(tables: StackTables, frame_id: object) -> Iterator[tuple[str, object]]:
-    """Files and lines from the innermost frame outwards, as far as the tables hold together."""
-    seen = set()
-    while frame_id not in seen and (frame := _row(tables.stack_frames, frame_id)):
-        seen.add(frame_id)
-        location = _row(tables.file_locations, frame.get("file_location_id")) or {}
-        if file := _row(tables.file_names, location.get("file_name_id")):
-            yield file, location.get("line")
-        frame_id = frame.get("parent_frame_id")
-
-
-def _row(table: Sequence[Row], number: object) -> Row | None:
-    return table[number - 1] if isinstance(number, int) and 1 <= number <= len(table) else None
-
-
-def _read_name(op_name: str, is_call: bool) -> tuple[str | None, tuple[str, ...]]:
-    """The phase and the scopes in a name."""
-    # XLA joins the names of merged operations with `;`. Older JAX adds `[parameters]`.
-    path = re.sub(r"(?s)\[ ?\w+=.*", "", op_name.partition(";")[0])
-    # A combined collective is named `prefix/(first:second)`.
-    path = re.sub(r"(?s)(^|/)\(([^:]*):.*", r"\1\2", path)
-    # The last part is the primitive, or the function that a call calls.
-    return _read_path(path if is_call and path.endswith(")") else path.rpartition("/")[0])
-
-
-@lru_cache(maxsize=4096)
-def _read_path(path: str) -> tuple[str | None, tuple[str, ...]]:
-    phase = next((phase for phase, mark in _PHASE_MARKS.items() if re.search(mark, path)), None)
-    # `vmap(jit(f))` stands for `f`. Private functions are mostly JAX's own, such as `_where`.
-    bare = re.sub(r"\bp?jit\((_\w*|main\b)|\w*\(|\)", "", path)
-    return phase, tuple(filter(None, re.sub(_MACHINERY, "", bare).split("/")))
 
 
 def _in_common(a: Trail, b: Trail) -> Trail:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.devices import Device, Timing
@@ -13,13 +13,34 @@ from hlo_opt.reports.document import document_head
 XLA_FIGURES = "flops", "transcendentals", "bytes_accessed"
 
 
+class InstructionRow(NamedTuple):
+    """The keys of `cost-json` and the columns of `cost-csv`."""
+
+    name: str
+    computation: str
+    opcode: str
+    shape: str
+    executions: int
+    flops: int
+    matmul_flops: int
+    transcendentals: int
+    bytes_accessed: int
+    collective_bytes: int
+    optimal_seconds: float | None
+    bound: str | None
+    op_name: str | None
+    phase: str | None
+    scope: str | None
+    source: str | None
+
+
 class CostReport:
     """Later edits to the module do not change it."""
 
     def __init__(self, analysis: CostAnalysis, device: Device | None) -> None:
         self._head = {**document_head(analysis.module), "device": device and device.name}
         self._rows = list(instruction_rows(analysis, device))
-        seconds = device and math.fsum([row["optimal_seconds"] for row in self._rows])
+        seconds = device and math.fsum([row.optimal_seconds or 0 for row in self._rows])
         self._totals = {**analysis.total.figures(), "optimal_seconds": seconds}
         self._xla_totals = xla_totals(analysis.module)
         self._unknown = [(i.name, i.parent.name, why) for i, why in analysis.unknown.items()]
@@ -36,26 +57,26 @@ class CostReport:
                 {"instruction": instruction, "computation": computation, "reason": reason}
                 for instruction, computation, reason in self._unknown
             ],
-            "instructions": [dict(row) for row in self._rows],
+            "instructions": [row._asdict() for row in self._rows],
         }
 
 
-def instruction_rows(analysis: CostAnalysis, device: Device | None) -> Iterator[dict[str, Any]]:
+def instruction_rows(analysis: CostAnalysis, device: Device | None) -> Iterator[InstructionRow]:
     provenance = Provenance(analysis.module)
     for instruction, executions, cost in analysis.rows():
         timing = device.timing(instruction, cost) if device else Timing()
         trail = provenance.trail(instruction)
-        yield {
-            "name": instruction.name,
-            "computation": instruction.parent.name,
-            "opcode": instruction.opcode,
-            "shape": instruction.shape.plain.text,
-            "executions": executions,
+        yield InstructionRow(
+            name=instruction.name,
+            computation=instruction.parent.name,
+            opcode=instruction.opcode,
+            shape=instruction.shape.plain.text,
+            executions=executions,
             **cost.figures(),
-            "optimal_seconds": device and timing.seconds,
-            "bound": timing.bound,
-            "op_name": provenance.op_name(instruction),
-            "phase": trail.phase,
-            "scope": "/".join(trail.scope) or None,
-            "source": trail.source,
-        }
+            optimal_seconds=timing.seconds if device else None,
+            bound=timing.bound,
+            op_name=provenance.op_name(instruction),
+            phase=trail.phase,
+            scope="/".join(trail.scope) or None,
+            source=trail.source,
+        )

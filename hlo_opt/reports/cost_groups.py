@@ -9,16 +9,18 @@ from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.devices import Device, Timing
 from hlo_opt.analysis.cost.figures import FREE, Cost, add_up
 from hlo_opt.analysis.cost.frames import ONCE, Frame, Runs
-from hlo_opt.analysis.provenance import METADATA_KEYS, Provenance, Trail
+from hlo_opt.analysis.provenance import METADATA_KEYS, NO_GROUP, Provenance, Trail
 from hlo_opt.ir.graph import Computation, Instruction
 
-_MAX_TRAILS = 1000  # to one frame; further callers share what all of them have in common
+# Calls can multiply without end. Once further callers have repeated this many instructions more
+# than the module has, the rest share what they have in common.
+_SPARE_REPEATS = 50_000
+_HEAVY = "dot", "convolution", "scatter", "gather", "reduce"
 
 
 class Group(NamedTuple):
     label: str
-    members: list[Instruction]
-    costs: list[Cost]  # of each member's executions in this group
+    dearest: Instruction | None  # None if it is several groups, merged
     total: Cost
     compute_seconds: float  # spent by the members that compute bounds
     memory_seconds: float
@@ -35,8 +37,34 @@ class Group(NamedTuple):
         return "compute" if self.compute_seconds > self.memory_seconds else "memory"
 
     @property
-    def dearest(self) -> Instruction:
-        return self.members[self.costs.index(max(self.costs))]
+    def main_operation(self) -> str:
+        """The opcode of its dearest member, or whatever says more."""
+        if self.dearest is None:
+            return ""
+        if self.dearest.opcode == "fusion":
+            inside = {member.opcode for member in self.dearest.callees[0].instructions}
+            return next((f"fused {opcode}" for opcode in _HEAVY if opcode in inside), "fusion")
+        return self.dearest.attributes.get("custom_call_target") or self.dearest.opcode
+
+
+def choose_groups(
+    analysis: CostAnalysis, device: Device | None, asked: str | None
+) -> tuple[str, list[Group], list[str]]:
+    """The key, its groups, and why the key is not the one expected."""
+    provenance = Provenance(analysis.module)
+    if asked and asked not in METADATA_KEYS:
+        return asked, grouped(analysis, provenance, asked, device), []
+    problem = "The module has no metadata"
+    if provenance.has_metadata:
+        for key in [asked] if asked else ["scope", "source"]:
+            groups = grouped(analysis, provenance, key, device)
+            unnamed = sum([group.total.flops for group in groups if group.label == NO_GROUP])
+            says_enough = asked or 2 * unnamed <= analysis.total.flops
+            if says_enough and any(group.label != NO_GROUP for group in groups):
+                return key, groups, []
+        problem = f"The module's metadata gives no {asked or 'scope or source for most flops'}"
+    groups = grouped(analysis, provenance, "shape", device)
+    return "shape", groups, [f"{problem}, so rows are grouped by shape."]
 
 
 def grouped(
@@ -54,11 +82,16 @@ def grouped(
     return sorted(groups, key=lambda g: (-g.seconds, -g.total.flops, -g.total.bytes_accessed))
 
 
+def first_of(groups: Sequence[Group], count: int) -> list[Group]:
+    """And then one for all the others."""
+    rest = groups[count:]
+    return [*groups[:count], *([merged(f"{len(rest):,} more (see --top)", rest)] if rest else [])]
+
+
 def merged(label: str, groups: Sequence[Group]) -> Group:
     return Group(
         label,
-        [],
-        [],
+        None,
         add_up([group.total for group in groups]),
         math.fsum([group.compute_seconds for group in groups]),
         math.fsum([group.memory_seconds for group in groups]),
@@ -71,7 +104,7 @@ def _group(
     timings: list[Timing] = list(map(device.timing, members, costs)) if device else []
     compute = math.fsum([seconds for seconds, bound in timings if bound == "compute"])
     memory = math.fsum([seconds for seconds, bound in timings if bound == "memory"])
-    return Group(label, members, costs, add_up(costs), compute, memory)
+    return Group(label, members[costs.index(max(costs))], add_up(costs), compute, memory)
 
 
 def _visits(
@@ -83,11 +116,14 @@ def _visits(
         return
     arrivals: defaultdict[Frame, dict[Trail | None, Runs]] = defaultdict(dict)
     arrivals[analysis.entry_frame][Trail()] = ONCE
+    room = _SPARE_REPEATS + sum(map(len, analysis.module.computations))
     for frame in analysis.entry_frame.with_callees():
         for trail, runs in arrivals.pop(frame).items():
             yield frame.computation, trail, runs
             for site, callee, each in frame.calls:
                 known = arrivals[callee]
-                has_room = len(known) < _MAX_TRAILS
-                below = provenance.callee_trail(site, trail) if trail and has_room else None
+                below = trail and provenance.callee_trail(site, trail)
+                if known and below not in known:
+                    room -= len(callee.computation)
+                    below = below if room >= 0 else None
                 known[below] = known.get(below, Runs()).plus(runs.times(each))

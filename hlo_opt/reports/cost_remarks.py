@@ -8,6 +8,7 @@ from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.custom_calls import declares_cost
 from hlo_opt.analysis.cost.devices import Device
 from hlo_opt.analysis.cost.library_calls import is_attention
+from hlo_opt.analysis.partitioning import is_fused
 from hlo_opt.diagnostics import counted
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.module import Module
@@ -19,7 +20,8 @@ _LEAST_UNKNOWN_SHOWN = 10
 def whose_figures(analysis: CostAnalysis) -> str:
     devices = analysis.partitioning.devices
     if analysis.partitioning.per_device:
-        return f"These figures are one device's: the module is partitioned over {devices} devices."
+        over = f" over {devices} devices" if devices > 1 else ""
+        return f"These figures are one device's: the module is partitioned{over}."
     if devices == 1:
         return "These figures are the whole program's."
     return (
@@ -28,13 +30,12 @@ def whose_figures(analysis: CostAnalysis) -> str:
     )
 
 
-def how_counted(analysis: CostAnalysis) -> Iterator[str]:
-    sites = [site for computation in analysis.costs for site in computation.call_sites]
-    if any(site.opcode == "fusion" for site in sites):
+def how_counted(analysis: CostAnalysis, device: Device | None) -> Iterator[str]:
+    if is_fused(analysis.module):
         yield "The module is fused: values that stay inside a fusion are not counted as bytes."
     else:
         yield "The module is not fused, so bytes and time are overstated. Compiled HLO has fewer."
-    opcodes = "convolution", "custom-call"
+    opcodes = "conditional", "convolution", "custom-call"
     members = [i for c in analysis.costs for i in c.instructions if i.opcode in opcodes]
     if any("dim_labels" in member.attributes for member in members):
         yield (
@@ -45,8 +46,12 @@ def how_counted(analysis: CostAnalysis) -> Iterator[str]:
         yield "Fused attention counts masked scores too, and no recomputation in its backward pass."
     if any(declares_cost(i) and i not in analysis.unknown for i in members):
         yield "Kernels' declared flops are not among the matmul flops, unless --assume says so."
-    if any(site.opcode == "conditional" for site in sites):
+    if any(member.opcode == "conditional" for member in members):
         yield "Of each conditional, the branch with the most flops counts."
+    if device is None:
+        yield "Add --device for the time, and for what bounds it."
+    elif analysis.total.collective_bytes:
+        yield "The time leaves out the links between devices."
 
 
 def what_is_unknown(analysis: CostAnalysis, top: int | None) -> Iterator[str]:

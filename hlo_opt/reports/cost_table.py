@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -10,10 +10,8 @@ from rich.text import Text
 from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.devices import Device
 from hlo_opt.analysis.cost.xla_totals import xla_totals
-from hlo_opt.analysis.provenance import METADATA_KEYS, NO_GROUP, Provenance
-from hlo_opt.ir.graph import Instruction
 from hlo_opt.reports import cost_remarks
-from hlo_opt.reports.cost_groups import Group, grouped, merged
+from hlo_opt.reports.cost_groups import Group, choose_groups, first_of, merged
 from hlo_opt.reports.printable import printable
 from hlo_opt.reports.terminal import WIDTH, render
 from hlo_opt.reports.units import format_bytes, format_count, format_seconds
@@ -31,14 +29,7 @@ def cost_table(
     to_terminal: bool,
 ) -> str:
     key, groups, excuses = choose_groups(analysis, device, key)
-    whole, shown = merged("", groups), top or DEFAULT_ROWS
-    if rest := groups[shown:]:
-        groups = [*groups[:shown], merged(f"{len(rest):,} more (see --top)", rest)]
-    remarks = [*excuses, *cost_remarks.how_counted(analysis)]
-    if device is None:
-        remarks.append("Add --device for the time, and for what bounds it.")
-    elif analysis.total.collective_bytes:
-        remarks.append("The time leaves out the links between devices.")
+    whole = merged("", groups)
     parts: list[RenderableType] = [
         Text(printable(f"Cost of {analysis.module.name}"), style="bold"),
         cost_remarks.whose_figures(analysis),
@@ -47,31 +38,12 @@ def cost_table(
         _totals(analysis),
         *([printable(_time(whole, device))] if device else []),
         "",
-        _breakdown(key, groups, whole, device),
+        _breakdown(key, first_of(groups, top or DEFAULT_ROWS), whole, device),
         "",
-        *remarks,
+        *excuses,
+        *cost_remarks.how_counted(analysis, device),
     ]
     return render(*parts, to_terminal=to_terminal)
-
-
-def choose_groups(
-    analysis: CostAnalysis, device: Device | None, asked: str | None
-) -> tuple[str, list[Group], list[str]]:
-    """The key, its groups, and why the key is not the one expected."""
-    provenance = Provenance(analysis.module)
-    if asked and asked not in METADATA_KEYS:
-        return asked, grouped(analysis, provenance, asked, device), []
-    problem = "The module has no metadata"
-    if provenance.has_metadata:
-        for key in [asked] if asked else ["scope", "source"]:
-            groups = grouped(analysis, provenance, key, device)
-            unnamed = sum([group.total.flops for group in groups if group.label == NO_GROUP])
-            says_enough = asked or 2 * unnamed <= analysis.total.flops
-            if says_enough and any(group.label != NO_GROUP for group in groups):
-                return key, groups, []
-        problem = f"The module's metadata gives no {asked or 'scope or source for most flops'}"
-    groups = grouped(analysis, provenance, "shape", device)
-    return "shape", groups, [f"{problem}, so rows are grouped by shape."]
 
 
 def _totals(analysis: CostAnalysis) -> Table:
@@ -103,7 +75,7 @@ def _time(whole: Group, device: Device) -> str:
 def _breakdown(key: str, groups: Sequence[Group], whole: Group, device: Device | None) -> Table:
     totals = [group.total for group in groups]
     columns = {
-        "mostly": [main_operation(group.dearest) if group.members else "" for group in groups],
+        "mostly": [_shortened(group.main_operation, _OPERATION_WIDTH) for group in groups],
         "flops": [format_count(total.flops) for total in totals],
         "share": [_share(total.flops, whole.total.flops) for total in totals],
         "bytes": [format_bytes(total.bytes_accessed) for total in totals],
@@ -126,16 +98,6 @@ def _breakdown(key: str, groups: Sequence[Group], whole: Group, device: Device |
     return table
 
 
-def main_operation(instruction: Instruction) -> str:
-    """Its opcode, or whatever says more."""
-    name = instruction.attributes.get("custom_call_target") or instruction.opcode
-    if instruction.opcode == "fusion":
-        inside = {member.opcode for member in instruction.callees[0].instructions}
-        heavy = "dot", "convolution", "scatter", "gather", "reduce"
-        name = next((f"fused {opcode}" for opcode in heavy if opcode in inside), name)
-    return _shortened(name, _OPERATION_WIDTH)
-
-
 def _share(part: int, whole: int) -> str:
     return f"{part / whole:.1%}" if whole else ""
 
@@ -146,4 +108,6 @@ def _shortened(text: str, width: int) -> str:
     if cell_len(text) <= width:
         return text
     head = max(width // 4 if "/" in text else width * 2 // 3, 1)
-    return f"{text[:head]}...{text[len(text) - max(width - head - 3, 0) :]}"
+    # A wide character takes two cells.
+    start, end = set_cell_size(text, head), set_cell_size(text[::-1], max(width - head - 3, 0))
+    return f"{start}...{end[::-1]}"

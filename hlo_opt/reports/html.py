@@ -1,42 +1,26 @@
 """One page about a module. It has no script, and needs no other file."""
 
 import os
-from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 
 from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.devices import DEVICES, Device
-from hlo_opt.analysis.peak import KINDS, Peak, Resident, UnboundedError
+from hlo_opt.analysis.peak import Peak, UnboundedError
 from hlo_opt.ir.module import Module
 from hlo_opt.reports import cost_remarks, html_charts
-from hlo_opt.reports.cost_groups import merged
-from hlo_opt.reports.cost_table import choose_groups, main_operation
+from hlo_opt.reports.cost_groups import choose_groups, first_of, merged
 from hlo_opt.reports.document import document_head
+from hlo_opt.reports.memory_groups import DEFAULT_KEY, bytes_by_kind, example_of, live_groups
 from hlo_opt.reports.memory_origins import Origins
-from hlo_opt.reports.memory_table import (
-    caveats_of,
-    example_of,
-    other_space_notes,
-    ranked_groups,
-    total_bytes,
-    waste_notes,
-)
+from hlo_opt.reports.memory_remarks import caveats_of, other_space_notes, waste_notes
 from hlo_opt.reports.printable import printable
 from hlo_opt.reports.units import format_bytes, format_count, format_seconds
 
 DEFAULT_ROWS = 12
 DEFAULT_DEVICE = DEVICES["h100"]  # a roofline needs one; the page says when it is this
 _EXAMPLE_WIDTH = 70
-
-
-class LiveRow(NamedTuple):
-    kind: str
-    label: str
-    size: int
-    arrays: int
-    example: str
 
 
 def html_page(
@@ -46,7 +30,6 @@ def html_page(
     head = document_head(analysis.module)
     cost_key, groups, excuses = choose_groups(analysis, device, key)
     element_type = analysis.total.matmul_type or "f32"
-    rest = [merged(f"{len(groups) - rows:,} more", groups[rows:])] if groups[rows:] else []
     template = _environment().get_template("report.html")
     return template.render(
         name=head["module"],
@@ -55,15 +38,15 @@ def html_page(
         total=analysis.total,
         whose=cost_remarks.whose_figures(analysis),
         unknown=list(cost_remarks.what_is_unknown(analysis, top)) if analysis.unknown else [],
-        remarks=[*excuses, *cost_remarks.how_counted(analysis)],
+        remarks=[*excuses, *cost_remarks.how_counted(analysis, device)],
         device=device,
         is_default_device=given is None,
         key=cost_key,
-        groups=[*groups[:rows], *rest],
+        groups=first_of(groups, rows),
         whole=merged("", groups),
         element_type=element_type,
         roofline=html_charts.roofline(groups, device, element_type),
-        memory=_memory(analysis.module, key or "shape", rows),
+        memory=_memory(analysis.module, key or DEFAULT_KEY, rows),
         width=html_charts.WIDTH,
         height=html_charts.HEIGHT,
     )
@@ -75,29 +58,15 @@ def _memory(module: Module, key: str, rows: int) -> dict[str, Any] | None:
     except UnboundedError:
         return None
     origins, residents, (step, place) = Origins(module), peak.residents(), peak.moment
-    groups: defaultdict[tuple[str, str], list[Resident]] = defaultdict(list)
-    for resident in residents:
-        groups[resident.kind, origins.group(resident, key)].append(resident)
-    ranked = ranked_groups(groups)
-    live = [
-        LiveRow(
-            *labels,
-            total_bytes(members),
-            len(members),
-            example_of(members, key, origins, _EXAMPLE_WIDTH),
-        )
-        for labels, members in ranked[:rows]
-    ]
-    if rest := [resident for _, members in ranked[rows:] for resident in members]:
-        live.append(LiveRow("", f"{len(ranked) - rows:,} more", total_bytes(rest), len(rest), ""))
     return {
         "bytes": peak.bytes,
         "instruction": place.instruction.name,
         "trail": origins.trail(place),
         "chart": html_charts.timeline(peak.usage, step),
-        "kinds": {kind: total_bytes(r for r in residents if r.kind == kind) for kind in KINDS},
+        "kinds": bytes_by_kind(residents),
         "key": key,
-        "live": live,
+        "live": live_groups(residents, key, rows, origins),
+        "example": lambda group: example_of(group.members, key, origins, _EXAMPLE_WIDTH),
         "remarks": [
             *caveats_of(module, peak),
             *waste_notes(peak, residents, origins),
@@ -120,7 +89,6 @@ def _environment() -> jinja2.Environment:
         bytes=format_bytes,
         amount=format_count,
         seconds=format_seconds,
-        operation=main_operation,
         exactly="{:,}".format,
         share=lambda part, whole: f"{part / whole if whole else 0:.1%}",
         points=lambda points: " ".join(f"{x:.1f},{y:.1f}" for x, y in points),

@@ -26,6 +26,15 @@ class Origins:
         place = resident.place
         return self._provenance.group(place.instruction, key, self._within(place.frame))
 
+    def description(self, resident: Resident) -> str:
+        """The most telling thing known: an argument's name, a line, a scope, or else the opcode."""
+        writer, trail = resident.place.instruction, self.trail(resident.place)
+        if writer.opcode == "parameter":
+            return self.op_name(resident.place) or f"%{writer.name}"
+        operation = (self.op_name(resident.place) or "").rpartition("/")[2] or writer.opcode
+        where = trail.source or "/".join(trail.scope)
+        return " ".join(filter(None, [where, operation, trail.phase and f"({trail.phase})"]))
+
     def _within(self, frame: Frame) -> Trail:
         unknown = []
         while frame not in self._trails and frame.caller:
