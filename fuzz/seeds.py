@@ -14,6 +14,9 @@ _MOST_CHARACTERS = 4000
 def texts() -> Iterator[str]:
     for path in sorted(TESTDATA.rglob("*.hlo")):
         yield from [t for t in path.read_text().split("// -----") if len(t) < _MOST_CHARACTERS]
+    for row in "{1, 0}", "{ 1.5, -inf }", "{(1, 2), (3, nan)}":  # long enough for the shortcut
+        element_type = "c64" if "(" in row else "f32"
+        yield f"c = {element_type}[400,2] constant({{ {', '.join([row] * 400)} }})"
     for name in _TAKEN_APART:
         yield from map(hlo_opt.to_text, _each_instruction(TESTDATA / name))
 

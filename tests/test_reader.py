@@ -168,6 +168,12 @@ def test_defaults_for_header_entry_and_root():
             "f32[2] abs(x), sharding={f32[1] devices=[2]0,1}",
             "f32[2] abs(x), sharding={devices=[2]0,1}",
         ),
+        (
+            "f32[] gather(x, x), output_window_dims={}, elided_window_dims={0},"
+            " gather_dims_to_operand_dims={0}, index_vector_dim=0, window_bounds={1}",
+            "f32[] gather(x, x), offset_dims={}, collapsed_slice_dims={0},"
+            " start_index_map={0}, index_vector_dim=0, slice_sizes={1}",
+        ),
         ("f32[]{} constant(1)", "f32[] constant(1)"),
         ("f32[1,2] constant(f32[1,2] { { 0, 1 } })", "f32[1,2] constant({ { 0, 1 } })"),
         (
