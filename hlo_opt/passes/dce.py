@@ -12,11 +12,13 @@ from hlo_opt.analysis.effects import with_effects
 from hlo_opt.ir.fusions import fusions_by_body, keep_operands
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.module import Module, remove_unreachable
+from hlo_opt.ir.opcodes import OPCODES
 from hlo_opt.ir.shapes import tuple_shape
 from hlo_opt.passes.base import Outcome, Pass
 from hlo_opt.passes.rounds import rounds
 
 _DESCRIBE_OUTPUTS = "sharding", "output_to_operand_aliasing", "origin"
+_LATER_STEPS = {opcode for opcode in OPCODES if opcode.endswith(("-update", "-done"))}
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ def _completing_something_kept(module: Module) -> set[Instruction]:
     found: set[Instruction] = set()
     for computation in module.computations:
         for member in computation.instructions:
-            if member.opcode.endswith(("-done", "-update")) and member.operands:
+            if member.opcode in _LATER_STEPS:
                 step = member.operands[0]
                 is_step = step.opcode.endswith(("-start", "-update"))
                 if (
