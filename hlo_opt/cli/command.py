@@ -1,13 +1,33 @@
-"""What the three commands share: help in groups, `--version`, and shell completion."""
+"""What the three commands share: help in groups, `--version`, and shell completion.
+
+Click's own `Path`, help option and version option each look for translations, on every start.
+"""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-FILE = click.Path(readable=False)  # the code that opens it says what is wrong with it
-FOLDER = click.Path(readable=False, file_okay=False)
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+
+class Path(click.types.StringParamType):
+    """It checks nothing: the code that opens a path says what is wrong with it."""
+
+    def __init__(self, completed_as: str) -> None:
+        self._completed_as = completed_as
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        return [CompletionItem("", self._completed_as)]
+
+
+FILE, FOLDER = Path("file"), Path("dir")
 COUNT = click.IntRange(min=1)
 
 
@@ -20,7 +40,26 @@ def flag(names: str, help: str, **settings: Any) -> click.Option:
     return option(names, None, help, is_flag=True, **settings)
 
 
+def telling_flag(names: str, help: str, text: Callable[[click.Context], str]) -> click.Option:
+    """A flag that prints a text in place of any work."""
+
+    def tell(context: click.Context, _: click.Parameter, is_given: bool) -> None:
+        if is_given and not context.resilient_parsing:
+            click.echo(text(context))
+            context.exit()
+
+    return flag(names, help, is_eager=True, expose_value=False, callback=tell)
+
+
+def _version(context: click.Context) -> str:
+    from importlib.metadata import version
+
+    return f"{context.info_name} {version('hlo-opt')}"
+
+
 NO_VERIFY = flag("--no-verify", "Skip the shape checks.")
+_VERSION = telling_flag("--version", "Show the version and exit.", _version)
+_HELP = telling_flag("-h --help", "Show this message and exit.", click.Context.get_help)
 
 
 class Command(click.Command):
@@ -35,13 +74,16 @@ class Command(click.Command):
     ) -> None:
         super().__init__(
             None,
-            context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+            context_settings={"max_content_width": 100},
             callback=run,
-            params=[*arguments, *(member for group in groups.values() for member in group)],
+            params=[
+                *arguments,
+                *(member for group in groups.values() for member in group),
+                _VERSION,
+            ],
             help=run.__doc__,
         )
-        click.version_option(package_name="hlo-opt", message="%(prog)s %(version)s")(self)
-        self.groups = groups
+        self.groups = {**groups, "Other": [_VERSION, _HELP]}
         self.examples = examples
 
     def start(self, name: str) -> None:
@@ -51,12 +93,11 @@ class Command(click.Command):
             register_shells()
         self.main(prog_name=name)
 
+    def get_help_option(self, ctx: click.Context) -> click.Option:
+        return _HELP
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        grouped = [member for group in self.groups.values() for member in group]
-        others = [
-            p for p in self.get_params(ctx) if isinstance(p, click.Option) and p not in grouped
-        ]
-        for title, group in {**self.groups, "Other": others}.items():
+        for title, group in self.groups.items():
             with formatter.section(title):
                 formatter.write_dl([row for one in group if (row := one.get_help_record(ctx))])
 

@@ -2,7 +2,7 @@
 
 import click
 
-from hlo_opt.cli.command import COUNT, FILE, FOLDER, NO_VERIFY, flag, option
+from hlo_opt.cli.command import COUNT, FILE, FOLDER, NO_VERIFY, Path, flag, option, telling_flag
 from hlo_opt.cli.emitters import KINDS
 from hlo_opt.cli.output import stdout_is_terminal
 from hlo_opt.cli.settings import GROUP_KEYS
@@ -10,19 +10,15 @@ from hlo_opt.passes.registry import PASSES
 from hlo_opt.text.printer import STYLES
 
 
-def _list_passes(context: click.Context, _: click.Parameter, wanted: bool) -> None:
-    if not wanted or context.resilient_parsing:
-        return
-    if stdout_is_terminal():
-        from hlo_opt.reports.passes import passes_table
+def _listed_passes(context: click.Context) -> str:
+    if not stdout_is_terminal():
+        return "\n".join(PASSES)
+    from hlo_opt.reports.passes import passes_table
 
-        click.echo(passes_table(), nl=False)
-    else:
-        click.echo("\n".join(PASSES))
-    context.exit()
+    return passes_table().rstrip("\n")
 
 
-def _single(names: str, metavar: str, help: str, type: click.Path | None = None) -> click.Option:
+def _single(names: str, metavar: str, help: str, type: Path | None = None) -> click.Option:
     """An option that a second use, or an unset variable, must not turn off in silence."""
 
     def only(context: click.Context, _: click.Parameter, values: tuple[str, ...]) -> str | None:
@@ -65,13 +61,7 @@ _INPUT = [
 ]
 _PASSES = [
     option("--passes", "A,B:KEY=VALUE", "The passes to run, in order. May repeat.", multiple=True),
-    flag(
-        "--list-passes",
-        "List the passes and exit.",
-        is_eager=True,
-        expose_value=False,
-        callback=_list_passes,
-    ),
+    telling_flag("--list-passes", "List the passes and exit.", _listed_passes),
     flag("--stats", "Show what each pass did, on standard error."),
     flag("--print-after-all", "Show the module after each pass."),
     _single("--dump-to --xla_dump_to", "DIR", "Save the module after each pass.", FOLDER),
