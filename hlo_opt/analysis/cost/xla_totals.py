@@ -15,13 +15,17 @@ class _Totals:
     def __init__(self, module: Module) -> None:
         self.of: dict[Computation, Cost] = {}
         self._reads: dict[Computation, list[int]] = {}  # of a fusion's body, for each parameter
+        self._fusions: dict[tuple[Computation, str], Cost] = {}  # several may share a body
         remembered: dict[object, Cost] = {}
         for computation in callees_first([module.entry]):
             self.of[computation] = add_up(price_each(computation, self._price, remembered))
 
     def _price(self, instruction: Instruction) -> Cost:
         if instruction.opcode == "fusion":
-            return self._fusion(instruction)
+            key = instruction.callees[0], instruction.attributes["kind"]
+            if key not in self._fusions:
+                self._fusions[key] = self._fusion(instruction)
+            return self._fusions[key]
         return self._by_rule(instruction)
 
     def _by_rule(self, instruction: Instruction) -> Cost:
