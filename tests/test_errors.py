@@ -6,6 +6,7 @@ from support import TESTDATA, entry
 import hlo_opt
 
 X = "x = f32[4] parameter(0)\n"
+GROUPS = "y = f32[4] all-to-all(x), replica_groups=@"
 
 
 def error_of(text, **options):
@@ -44,6 +45,9 @@ def assert_error(marked, message, **options):
         (X + "y = f32[4] call(x), to_apply=@mian", "no computation is named 'mian'; did you"),
         (X + "y = f32[4] abs(x), control-predecessors={@z}", "'z' is not defined above"),
         (X + "y = f32[4] abs(x), sharding=@{devices=[2]0,1,2}", "cannot be spread over 3"),
+        (X + GROUPS + "mesh['a'=2,'a'=4] {'a'}", "two axes of the mesh have the same name"),
+        (X + GROUPS + "mesh['a'=2] {'a':(2)0}", "is no part of axis 'a'"),
+        (X + GROUPS + "mesh['a'=12] {'a':(1)2,'a':(3)2}", "overlap"),
         (X + "y = f32[4] abs(x), metadata={op_name=@}", "bad metadata"),
         (X + 'y = f32[4] abs(x), backend_config=@"open', "this string is never closed"),
         (X + "y = f32[4] abs(x) @/* open", "this comment is never closed"),

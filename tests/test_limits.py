@@ -100,6 +100,12 @@ def test_a_name_that_text_would_misread_stays_in_protos(fields):
         hlo_opt.to_text(module)
 
 
+@pytest.mark.parametrize("opcode", ["slice-start", "slice-done", "tuple-select"])
+def test_an_opcode_that_text_would_misread_is_refused(opcode):
+    with pytest.raises(hlo_opt.HloError, match="retired, or a shorthand"):
+        hlo_opt.from_proto(proto_with(SCALAR).replace('"parameter"', f'"{opcode}"'))
+
+
 def test_a_deep_backend_config_from_a_proto_is_quoted():
     config = "{" * 300 + "}" * 300
     module = hlo_opt.from_proto(proto_with(f'{SCALAR} backend_config: "{config}"'))

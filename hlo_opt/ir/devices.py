@@ -190,6 +190,8 @@ def _mesh_devices(mesh: Mesh) -> Ints:
     sizes = tuple(size for _, size in mesh.axes)
     if not sizes:
         return listed(mesh.devices)
+    if len(dict(mesh.axes)) < len(sizes):
+        raise HloError("two axes of the mesh have the same name")
     counting_up = Iota(sizes, tuple(range(len(sizes))))
     if mesh.devices and device_count(mesh.devices) != device_count(counting_up):
         raise HloError(f"a [{commas(sizes)}] mesh cannot have {device_count(mesh.devices)} devices")
@@ -203,7 +205,7 @@ def _along_axes(mesh: Mesh, axes: Sequence[Axis]) -> tuple[int, Ints]:
     for name, pre_size, size in axes:
         if name not in sizes:
             raise HloError(f"the mesh has no axis '{name}'")
-        if pre_size < 1 or size < 0 or sizes[name] % (pre_size * (size or 1)):
+        if pre_size < 1 or size < 0 or sizes[name] % (pre_size * (size or sizes[name])):
             raise HloError(f"({pre_size}){size} is no part of axis '{name}', of size {sizes[name]}")
         spans.append((name, pre_size, pre_size * (size or sizes[name])))
     if len(spans) > MAX_RANK:
@@ -213,7 +215,8 @@ def _along_axes(mesh: Mesh, axes: Sequence[Axis]) -> tuple[int, Ints]:
     for name, size in mesh.axes:
         cuts = sorted({1, size, *(cut for span in spans if span[0] == name for cut in span[1:])})
         factors += [(name, low, high) for low, high in zip(cuts, cuts[1:] or cuts, strict=False)]
-    if len(set(spans)) < len(spans) or not set(spans) <= set(factors):
+    is_uneven = any(high % low for _, low, high in factors)
+    if is_uneven or len(set(spans)) < len(spans) or not set(spans) <= set(factors):
         raise HloError("the axes of a replica group overlap")
     spanned = [factors.index(span) for span in spans]
     others = [axis for axis in range(len(factors)) if axis not in spanned]

@@ -21,6 +21,7 @@ from hlo_opt.proto.leftovers import Finder, Leftover
 from hlo_opt.proto.messages import Message
 from hlo_opt.proto.notes import StoredMetadata
 from hlo_opt.proto.shapes import read_shape
+from hlo_opt.text.sugar import wrapped_opcode
 
 # Text needs a key under which to show the callees of an opcode that we don't know.
 UNKNOWN_CALLEES_KEY = "called_computations"
@@ -133,6 +134,8 @@ class InstructionReader:
         if not re.fullmatch(NAME, opcode):
             raise HloError(f"{opcode!r} is no opcode")
         if opcode not in OPCODES:
+            if opcode == "tuple-select" or wrapped_opcode(opcode, None, ()):
+                raise HloError(f"{opcode!r} is retired, or a shorthand that only text has")
             near = did_you_mean(opcode, OPCODES)
             self._warn_once(
                 opcode, f"unknown opcode '{opcode}' is kept, as if it had effects{near}"

@@ -20,6 +20,8 @@ def modernize(instruction: Message) -> None:
     if opcode in RETIRED_COMPARISONS:
         instruction.opcode = "compare"
         instruction.comparison_direction = RETIRED_COMPARISONS[opcode]
+    elif opcode == "cross-replica-sum":
+        instruction.opcode = "all-reduce"
     elif opcode == "compare":
         old = instruction.comparison_type
         order = instruction.comparison_order or ORDERS_BY_OLD_NAME.get(old, old)
