@@ -1,10 +1,12 @@
 """When each value is live under a given order, and how much memory that takes by XLA's count."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
 from hlo_opt.analysis.buffers import Buffers
+from hlo_opt.analysis.extremes import Extremes
 from hlo_opt.analysis.forwarding import flatten
 from hlo_opt.analysis.numbered import Numbering
 from hlo_opt.analysis.values import Frame, Values
@@ -161,16 +163,17 @@ class MemoryModel:
 
     def add_repeated_calls(self, usage: list[int], steps: list[int], weights: list[int]) -> None:
         """A caller without frames of its own needs what its callees' first frames added."""
-        values, growth = self.values, {}
+        values, extremes = self.values, Extremes(usage, steps)
+
+        @cache
+        def growth(callee: Computation) -> int:
+            first = values.first_frames[callee]
+            start = steps[first.start]
+            return extremes[first].top - (min(usage[start - 1 : start + 1]) if start else 0)
+
         # They are listed after all that lies within those first frames.
         for frame, number in values.repeats:
             caller, point = frame.graph.instructions[number], frame.base + number
-            for callee in caller.callees:
-                if callee not in growth:
-                    first = values.first_frames[callee]
-                    start, end = steps[first.start], steps[first.end]
-                    outside = min(usage[start - 1 : start + 1]) if start else 0
-                    growth[callee] = max(usage[start:end]) - outside
             made = [v for v in flatten(frame.held[number]) if values.definers[v] == point]
             counted = sum(weights[value] for value in made)
-            usage[steps[point]] += max(0, *(growth[callee] - counted for callee in caller.callees))
+            usage[steps[point]] += max(0, *(growth(callee) - counted for callee in caller.callees))

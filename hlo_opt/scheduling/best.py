@@ -7,8 +7,8 @@ Each new order is proposed from `Items`, and taken only if the memory model agre
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
+from hlo_opt.analysis.extremes import Extremes
 from hlo_opt.analysis.footprint import Footprint
 from hlo_opt.analysis.sizes import DEFAULT_SPACE
 from hlo_opt.analysis.values import Frame
@@ -32,11 +32,6 @@ _NEGLIGIBLE_PARTS = 200
 Changes = Mapping[Computation, Sequence[int]]
 
 
-class Extremes(NamedTuple):
-    bottom: int
-    top: int
-
-
 class Judged:
     """Orders for the whole module, and what the model says of them."""
 
@@ -45,30 +40,12 @@ class Judged:
         self.occupancy = footprint.occupancy(orders)
         self.usage = footprint.usage_in(DEFAULT_SPACE, self.occupancy, sizes)
         self.peak = max(self.usage)
+        self.extremes = Extremes(self.usage, self.occupancy.steps)
         self._model = footprint.model
 
     @cached_property
     def xla_peak(self) -> int:
         return self._model.xla_peak(self.orders)
-
-    @cached_property
-    def extremes(self) -> dict[Frame, Extremes]:
-        """The usage while each frame runs, its callees included."""
-        steps, found = self.occupancy.steps, dict[Frame, Extremes]()
-        for frame in reversed(self._model.values.frames):
-            usage = [*map(self.usage.__getitem__, steps[frame.base : frame.start])]
-            for callees in frame.callees.values():
-                usage += [used for callee in callees for used in found[callee]]
-            found[frame] = Extremes(min(usage), max(usage))
-        return found
-
-    def usage_of(self, frame: Frame) -> list[int]:
-        """By instruction: the most that is in use while it runs."""
-        steps = self.occupancy.steps[frame.base : frame.start]
-        usage = [*map(self.usage.__getitem__, steps)]
-        for number, callees in frame.callees.items():
-            usage[number] = max([usage[number], *[self.extremes[c].top for c in callees]])
-        return usage
 
 
 class Search:
@@ -193,7 +170,7 @@ class Search:
         least = negligible // len(order) + 1 if len(order) > _NEGLIGIBLE_PARTS else 1
         items = Items(frame, self._footprint, self._sizes, least, current.occupancy, edges)
         if frame.callees:
-            items.calibrate(order, current.usage_of(frame))
+            items.calibrate(order, current.extremes.tops(frame))
         return Reordering(items, order, negligible)
 
 
