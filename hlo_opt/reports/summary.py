@@ -103,10 +103,10 @@ class Summary:
     @cached_property
     def _executions(self) -> defaultdict[str | None, list[tuple[Instruction, int]]]:
         found = defaultdict(list)
-        for computation, runs in self.analysis.runs.items():
-            for member in with_fused(computation):
-                # A branch that the cost leaves out has no executions, and may still be to blame.
-                found[counted_as(member)].append((member, runs.executions or 1))
+        # A branch that the cost leaves out has no executions, and may still be to blame.
+        runs = {c: runs.executions or 1 for c, runs in self.analysis.runs.items()}
+        for member, count in with_fused(runs):
+            found[counted_as(member)].append((member, count))
         return found
 
 

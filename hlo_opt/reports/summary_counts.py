@@ -1,7 +1,8 @@
 """How often each opcode runs."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
 
 from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.collectives import COLLECTIVES, DONE_TARGETS, continues_elsewhere
@@ -9,6 +10,7 @@ from hlo_opt.analysis.cost.frames import Frame
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import callees_first
 from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
+from hlo_opt.ir.traversal import post_order
 
 _RUNNING_STEPS = CONTROL_FLOW_OPCODES | {"fusion"}  # a reducer is a part of its caller's operation
 
@@ -33,8 +35,13 @@ def counted_as(instruction: Instruction) -> str | None:
 def count_opcodes(analysis: CostAnalysis) -> Counter[str]:
     """Each opcode has its own worst branch, so that a cheap branch cannot hide a collective."""
     counts: dict[Frame, Counter[str]] = {}
-    for frame in reversed(analysis.entry_frame.with_callees()):
-        total = Counter(filter(None, map(counted_as, with_fused(frame.computation))))
+    frames = analysis.entry_frame.with_callees()
+    fused: dict[Computation, Counter[str]] = {}
+    for body in post_order([b for f in frames for b in _bodies(f.computation)], _run_within):
+        fused[body] = _counts(_operations(body), map(fused.__getitem__, _run_within(body)))
+    for frame in reversed(frames):
+        own = frame.computation
+        total = _counts(own.instructions, map(fused.__getitem__, _bodies(own)))
         branches: dict[Instruction, Counter[str]] = {}
         for site, callee, runs in frame.calls:
             if site.opcode == "conditional":
@@ -45,14 +52,17 @@ def count_opcodes(analysis: CostAnalysis) -> Counter[str]:
     return counts[analysis.entry_frame]
 
 
-def with_fused(computation: Computation) -> Iterator[Instruction]:
-    """Its instructions, and the operations inside its fusions and in what those call."""
-    yield from computation.instructions
-    sites = [site for site in computation.call_sites if site.opcode == "fusion"]
-    while sites:
-        for body in sites.pop().callees:
-            yield from (member for member in body.instructions if member.opcode != "parameter")
-            sites += [site for site in body.call_sites if site.opcode in _RUNNING_STEPS]
+def with_fused(runs: Mapping[Computation, int]) -> Iterator[tuple[Instruction, int]]:
+    """Their instructions and the operations inside their fusions, each with how often it runs."""
+    inner_runs: Counter[Computation] = Counter()
+    for computation, count in runs.items():
+        yield from zip(computation.instructions, repeat(count))
+        for body in _bodies(computation):
+            inner_runs[body] += count
+    for body in reversed(post_order(list(inner_runs), _run_within)):
+        yield from zip(_operations(body), repeat(inner_runs[body]))
+        for callee in _run_within(body):
+            inner_runs[callee] += inner_runs[body]
 
 
 def callers_that_hide(opcode: str, analysis: CostAnalysis) -> list[Instruction]:
@@ -62,3 +72,22 @@ def callers_that_hide(opcode: str, analysis: CostAnalysis) -> list[Instruction]:
         for site in analysis.unknown
         if any(opcode in map(counted_as, c.instructions) for c in callees_first(site.callees))
     ]
+
+
+def _counts(members: Iterable[Instruction], others: Iterable[Counter[str]]) -> Counter[str]:
+    total = Counter(filter(None, map(counted_as, members)))
+    for counts in others:
+        total.update(counts)
+    return total
+
+
+def _bodies(computation: Computation) -> list[Computation]:
+    return [site.callees[0] for site in computation.call_sites if site.opcode == "fusion"]
+
+
+def _run_within(body: Computation) -> list[Computation]:
+    return [c for site in body.call_sites if site.opcode in _RUNNING_STEPS for c in site.callees]
+
+
+def _operations(body: Computation) -> list[Instruction]:
+    return [member for member in body.instructions if member.opcode != "parameter"]
