@@ -1,6 +1,5 @@
 """`xla_totals` beside the real XLA's figures, and the time of `--emit=cost`."""
 
-import argparse
 import json
 import math
 import subprocess
@@ -11,14 +10,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from unittest import mock
 
-from measure import compare
+from measure import PEER, corpus_and_rounds, time_report
 
 import hlo_opt
 from hlo_opt.analysis.cost.figures import Cost
 from hlo_opt.analysis.cost.xla_rules import XLA_RULES
 from hlo_opt.analysis.cost.xla_totals import xla_totals
 
-PEER = [str(Path(__file__).resolve().parent / "xla-peer"), "cost"]
 # Answers as the peer does. It reads newer text, but pads dynamic shapes, so it is second choice.
 JAXLIB = [
     sys.executable,
@@ -76,7 +74,7 @@ def ask(oracle: Sequence[str], paths: list[str]) -> Iterator[tuple[str, Figures]
 def print_agreement(corpus: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         ours = dict(valid_modules(corpus, Path(folder)))
-        theirs = dict(ask(PEER, list(ours)))
+        theirs = dict(ask([PEER, "cost"], list(ours)))
         theirs.update(ask(JAXLIB, [path for path in ours if path not in theirs]))
     agreeing = 0
     for path, figures in theirs.items():
@@ -90,29 +88,11 @@ def print_agreement(corpus: Path) -> None:
     print(f"valid modules that XLA gave no figures for: {len(ours) - len(theirs)}", flush=True)
 
 
-def print_speed(model: Path, rounds: int) -> None:
-    program = str(Path(sys.executable).with_name("hlo-opt"))
-    cost, schedule, ratio = compare(
-        [program, "--emit=cost", str(model)],
-        [program, "--passes=cse,schedule:algorithm=xla", str(model)],
-        rounds,
-    )
-    met = "met" if ratio.seconds <= 1 else "MISSED"
-    print(f"{model.stem}: cost {cost.seconds:.2f} s, cse and schedule {schedule.seconds:.2f} s")
-    print(f"ratio {ratio.seconds:.2f} (target 1.0: {met})")
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="its folders hold modules")
-    parser.add_argument("--rounds", type=int, default=9)
-    arguments = parser.parse_args()
-    model = arguments.corpus / "models" / "mixtral_8x7b.hlo"
-    if not model.is_file():
-        parser.error(f"there is no {model}")
+    corpus, rounds = corpus_and_rounds(__doc__, rounds=9)
     warnings.simplefilter("ignore", hlo_opt.HloWarning)
-    print_agreement(arguments.corpus)
-    print_speed(model, arguments.rounds)
+    print_agreement(corpus)
+    time_report("cost", corpus, rounds)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,4 @@
-"""Times `hlo-diff` on one edit in Mixtral, and has XLA verify what `extract` cuts out of models.
-
-Usage: python benchmarks/diff.py CORPUS_DIR
-"""
+"""Times `hlo-diff` on one edit in Mixtral, and has XLA verify what `extract` cuts out of models."""
 
 import gc
 import json
@@ -14,11 +11,11 @@ import tempfile
 import time
 from pathlib import Path
 
+from measure import MIXTRAL, PEER, corpus_and_rounds
+
 import hlo_opt
 from hlo_opt.ir.module import Module, callees_first
 
-PEER = Path(__file__).resolve().parent / "xla-peer"
-ROUNDS = 5
 ROOTS_PER_MODEL = 20
 DEPTHS = 0, 1, 2, 3, 5, 10, None
 # As the commands do it: with the collector off, and without taking the objects apart at the end.
@@ -37,14 +34,14 @@ def timed(*command: str | Path) -> tuple[float, "subprocess.CompletedProcess[str
     return time.perf_counter() - started, result
 
 
-def time_one_edit(original: Path, folder: Path) -> None:
+def time_one_edit(original: Path, folder: Path, count: int) -> None:
     text = original.read_text()
     places = list(re.finditer(r" multiply\(", text))
     place = places[len(places) // 2]
     edited = folder / "edited.hlo"
     edited.write_text(f"{text[: place.start()]} divide({text[place.end() :]}")
     rounds = []
-    for _ in range(ROUNDS):
+    for _ in range(count):
         ours, result = timed(Path(sys.executable).with_name("hlo-diff"), original, edited)
         reading, read = timed(sys.executable, "-P", "-c", READ_BOTH, original, edited)
         read.check_returncode()
@@ -95,10 +92,10 @@ def verify_extracts(corpus: Path, folder: Path) -> None:
 
 
 def main() -> None:
-    corpus = Path(sys.argv[1]).resolve()
+    corpus, rounds = corpus_and_rounds(__doc__, rounds=5)
     gc.disable()
     with tempfile.TemporaryDirectory() as folder:
-        time_one_edit(corpus / "models" / "mixtral_8x7b.hlo", Path(folder))
+        time_one_edit(corpus / MIXTRAL, Path(folder), rounds)
         verify_extracts(corpus, Path(folder))
 
 

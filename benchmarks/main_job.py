@@ -1,71 +1,54 @@
 """`hlo-opt --passes=cse,schedule` beside the real XLA. Run it with `make bench`."""
 
-import argparse
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import Comparison, compare
+from measure import COMMAND, PEER, Usage, compare, corpus_and_rounds, verdict
 
-HERE = Path(__file__).resolve().parent
-PEER = str(HERE / "xla-peer")
-SMALL = HERE / "ten_lines.hlo"
+SMALL = Path(__file__).resolve().with_name("ten_lines.hlo")
+LIKE_XLA = "cse,schedule:algorithm=xla"
 LEAST_INSTRUCTIONS = 10_000
 
 
-def flattened(models: Path, folder: Path) -> Iterator[tuple[Path, int]]:
+def flattened(models: Path, folder: Path) -> Iterator[Path]:
     """The large models, with flat call graphs: XLA's scheduler crashes on any other."""
     for model in sorted(models.glob("*.hlo")):
         flat = folder / model.name
         with flat.open("wb") as file:
             command = [PEER, "--print", "flatten-call-graph", str(model)]
             report = subprocess.run(command, stdout=file, stderr=subprocess.PIPE, check=True).stderr
-        count = json.loads(report.splitlines()[-1])["instructions"]
-        if count >= LEAST_INSTRUCTIONS:
-            yield flat, count
+        if json.loads(report.splitlines()[-1])["instructions"] >= LEAST_INSTRUCTIONS:
+            yield flat
 
 
-def measure(path: Path, instructions: int, rounds: int) -> Comparison:
-    ours = [str(Path(sys.executable).with_name("hlo-opt")), "--passes=cse,schedule:algorithm=xla"]
-    result = compare([*ours, str(path)], [PEER, "--print", "cse,schedule", str(path)], rounds)
+def measure(path: Path, passes: str, rounds: int) -> Usage:
+    ours, peer = [COMMAND, f"--passes={passes}"], [PEER, "--print", "cse,schedule"]
+    result = compare([*ours, str(path)], [*peer, str(path)], rounds)
     print(
-        f"{path.stem:14}{instructions:13,}"
+        f"{path.stem:14}"
         f"{result.ours.seconds:9.2f}{result.peer.seconds:8.2f}{result.ratio.seconds:7.2f}"
         f"{result.ours.megabytes:9.0f}{result.peer.megabytes:8.0f}{result.ratio.megabytes:7.2f}",
         flush=True,
     )
-    return result
-
-
-def verdict(what: str, ratio: float, target: float) -> None:
-    print(
-        f"{what}: {ratio:.3f} of XLA's (target {target}: {'met' if ratio <= target else 'MISSED'})"
-    )
+    return result.ratio
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder with .hlo files in models/")
-    parser.add_argument("--rounds", type=int, default=9)
-    arguments = parser.parse_args()
-    if not any(arguments.corpus.glob("models/*.hlo")):
-        parser.error(f"there are no .hlo files in {arguments.corpus}/models")
+    corpus, rounds = corpus_and_rounds(__doc__, rounds=9)
     subprocess.run([PEER, "verify", str(SMALL)], stdout=subprocess.DEVNULL, check=True)
-
-    print("module         instructions   ours s   XLA s  ratio  ours MB  XLA MB  ratio")
     with tempfile.TemporaryDirectory() as folder:
-        models = list(flattened(arguments.corpus / "models", Path(folder)))
-        ratios = [measure(path, count, arguments.rounds).ratio for path, count in models]
-    small = measure(SMALL, 7, 5 * arguments.rounds).ratio
-    print()
-    if ratios:
-        verdict("time, geometric mean", statistics.geometric_mean(r.seconds for r in ratios), 1.0)
-        verdict("resident memory, worst", max(r.megabytes for r in ratios), 1.5)
-    verdict("time on ten lines", small.seconds, 0.6)
+        models = list(flattened(corpus / "models", Path(folder)))
+        for passes, target in (LIKE_XLA, 0.8), ("cse,schedule", 1.3):
+            print(f"{passes}\nmodule           ours s   XLA s  ratio  ours MB  XLA MB  ratio")
+            times, memories = zip(*[measure(path, passes, rounds) for path in models], strict=True)
+            verdict("time over XLA's, geometric mean", statistics.geometric_mean(times), target)
+            verdict("time over XLA's, worst", max(times), target)
+            verdict("resident memory over XLA's, worst", max(memories), 1.5)
+    verdict("time over XLA's on ten lines", measure(SMALL, LIKE_XLA, 5 * rounds).seconds, 0.6)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,18 @@
-"""Times two commands side by side, as whole processes."""
+"""What the benchmarks share: timing two commands side by side, as whole processes."""
 
+import argparse
 import os
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
+
+PEER = str(Path(__file__).resolve().with_name("xla-peer"))
+COMMAND = str(Path(sys.executable).with_name("hlo-opt"))
+MIXTRAL = "models/mixtral_8x7b.hlo"
 
 
 class Usage(NamedTuple):
@@ -17,6 +24,31 @@ class Comparison(NamedTuple):
     ours: Usage
     peer: Usage
     ratio: Usage
+
+
+def corpus_and_rounds(description: str | None, rounds: int) -> tuple[Path, int]:
+    """From the command line."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("corpus", type=Path, help=f"real modules, such as {MIXTRAL}")
+    parser.add_argument("--rounds", type=int, default=rounds)
+    arguments = parser.parse_args()
+    if not (arguments.corpus / MIXTRAL).is_file():
+        parser.error(f"there is no {arguments.corpus / MIXTRAL}")
+    return arguments.corpus, arguments.rounds
+
+
+def verdict(what: str, figure: float, most: float) -> None:
+    print(
+        f"{what}: {figure:.3f} (target {most}: {'met' if figure <= most else 'MISSED'})", flush=True
+    )
+
+
+def time_report(kind: str, corpus: Path, rounds: int) -> None:
+    """A report should take no longer than the main job."""
+    command = [COMMAND, str(corpus / MIXTRAL)]
+    main_job = [*command, "--passes=cse,schedule:algorithm=xla"]
+    ratio = compare([*command, f"--emit={kind}"], main_job, rounds).ratio
+    verdict(f"--emit={kind} on Mixtral, over cse,schedule:algorithm=xla", ratio.seconds, 1.0)
 
 
 def run_once(command: Sequence[str]) -> Usage:

@@ -1,17 +1,14 @@
 """`peak_bytes` beside what compilers really allocated, and the time of `--emit=memory`."""
 
-import argparse
 import json
 import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import compare
+from measure import PEER, corpus_and_rounds, time_report
 
 import hlo_opt
 
-PEER = str(Path(__file__).resolve().parent / "xla-peer")
 TOLERANCE = 0.1
 
 
@@ -51,27 +48,10 @@ def print_accuracy(corpus: Path) -> None:
     print(f"within {TOLERANCE:.0%}: {sum(hits)} of {len(hits)} (target four in five: {met})")
 
 
-def print_speed(model: Path, rounds: int) -> None:
-    command = [str(Path(sys.executable).with_name("hlo-opt")), str(model)]
-    scheduling = [*command, "--passes=cse,schedule:algorithm=xla"]
-    ours, peer, ratio = compare([*command, "--emit=memory"], scheduling, rounds)
-    print(
-        f"--emit=memory on {model.stem}: {ours.seconds:.2f} s, {ratio.seconds:.2f} of"
-        f" cse,schedule:algorithm=xla's {peer.seconds:.2f} s"
-        f" (target 1.0: {'met' if ratio.seconds <= 1 else 'MISSED'})"
-    )
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="its folders hold modules and facts.*.json")
-    parser.add_argument("--rounds", type=int, default=9)
-    arguments = parser.parse_args()
-    if not any(compiled_modules(arguments.corpus)):
-        parser.error(f"there is no */facts.*.json in {arguments.corpus}")
-    print_accuracy(arguments.corpus)
-    for model in arguments.corpus.glob("models/mixtral*.hlo"):
-        print_speed(model, arguments.rounds)
+    corpus, rounds = corpus_and_rounds(__doc__, rounds=9)
+    print_accuracy(corpus)
+    time_report("memory", corpus, rounds)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Protos and orderings beside reading the same module's text. Run it with `make bench`."""
 
-import argparse
 import gc
 import random
 import resource
@@ -8,11 +7,11 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
+
+from measure import MIXTRAL, corpus_and_rounds, verdict
 
 import hlo_opt
 
-MODEL = "models/mixtral_8x7b.hlo"
 QUERIES = 100_000
 TIME_TARGET = 2.0
 MEGABYTES_TARGET = 500
@@ -46,19 +45,9 @@ def jobs(text: str) -> dict[str, Callable[[], object]]:
     }
 
 
-def verdict(figure: float, target: float) -> str:
-    return f"(target {target}: {'met' if figure <= target else 'MISSED'})"
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help=f"the folder that holds {MODEL}")
-    parser.add_argument("--model", default=MODEL, help="another file in that folder")
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-    path = arguments.corpus / arguments.model
-    if not path.is_file():
-        parser.error(f"there is no {path}")
+    corpus, rounds = corpus_and_rounds(__doc__, rounds=5)
+    path = corpus / MIXTRAL
     warnings.simplefilter("ignore", hlo_opt.HloWarning)
     text = path.read_text()
 
@@ -66,14 +55,13 @@ def main() -> None:
     for name, work in jobs(text).items():
         # A ratio is taken within each round, so that drift cancels.
         pairs = []
-        for _ in range(arguments.rounds):
+        for _ in range(rounds):
             gc.collect()
             pairs.append((seconds(work), seconds(lambda: hlo_opt.parse(text))))
-        own = statistics.median(own for own, _ in pairs)
         ratio = statistics.median(own / reading for own, reading in pairs)
-        print(f"{name}: {own:.2f} s, {ratio:.2f} of reading the text {verdict(ratio, TIME_TARGET)}")
+        verdict(f"{name}, over reading the text", ratio, TIME_TARGET)
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"resident memory, all of it: {megabytes:.0f} MB {verdict(megabytes, MEGABYTES_TARGET)}")
+    verdict("resident megabytes, all of it", megabytes, MEGABYTES_TARGET)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,16 @@
 """`hlo-opt --passes=simplify` beside XLA's simplifying passes. Run it with `make bench`."""
 
-import argparse
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from main_job import PEER, verdict
-from measure import compare
+from measure import COMMAND, PEER, compare, corpus_and_rounds, verdict
 
 XLA_PASSES = "call-inliner" + 2 * ",tuple-simplifier,algsimp,constant-folding,cse,dce"
-OURS = [str(Path(sys.executable).with_name("hlo-opt")), "--passes=simplify"]
+OURS = [COMMAND, "--passes=simplify"]
 
 
 def peer_report(passes: str, path: Path) -> Any:
@@ -21,15 +18,8 @@ def peer_report(passes: str, path: Path) -> Any:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="a folder with models/ and jax/")
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-    corpus = arguments.corpus
+    corpus, rounds = corpus_and_rounds(__doc__, rounds=5)
     paths = sorted(corpus.glob("models/*.hlo")) + sorted(corpus.glob("jax/*.before.hlo"))
-    if not paths:
-        parser.error(f"there are no .hlo files in {corpus}/models or {corpus}/jax")
-
     sizes, times, refused = [], [], 0
     print(f"{'module':24}  before    ours     XLA  ratio   ours s   XLA s  ratio  XLA's verifier")
     for path in paths:
@@ -39,7 +29,7 @@ def main() -> None:
             ours = peer_report("verify", result)
         xla = peer_report(XLA_PASSES, path)
         peer = [PEER, "--print", XLA_PASSES, str(path)]
-        timing = compare([*OURS, str(path)], peer, arguments.rounds)
+        timing = compare([*OURS, str(path)], peer, rounds)
         refused += "error" in ours
         count = ours.get("instructions_in", xla["instructions_in"])
         sizes.append(count / xla["instructions"])
@@ -51,9 +41,9 @@ def main() -> None:
             flush=True,
         )
     print()
-    verdict("instructions, geometric mean", statistics.geometric_mean(sizes), 1.0)
-    verdict("time, geometric mean", statistics.geometric_mean(times), 3.0)
-    verdict("time, worst", max(times), 3.0)
+    verdict("instructions over XLA's, geometric mean", statistics.geometric_mean(sizes), 1.0)
+    verdict("time over XLA's, geometric mean", statistics.geometric_mean(times), 3.0)
+    verdict("time over XLA's, worst", max(times), 3.0)
     print(f"XLA's verifier accepts {len(paths) - refused} of {len(paths)} results")
 
 

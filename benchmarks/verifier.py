@@ -17,9 +17,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from measure import PEER
+
 import hlo_opt
 
-PEER = Path(__file__).resolve().parent / "xla-peer"
 LARGEST_MUTATED = 12_000  # characters
 LEAST_REFUSED = 0.9
 TYPES = "pred", "s8", "s32", "u32", "s64", "bf16", "f32", "f64", "c64"
@@ -58,7 +59,7 @@ def peer_errors(cases: Sequence[Case]) -> list[str | None]:
         for path, case in zip(paths, cases, strict=True):
             path.write_text(case.text)
         while len(errors) < len(cases):
-            command = [str(PEER), "verify", *map(str, paths[len(errors) :])]
+            command = [PEER, "verify", *map(str, paths[len(errors) :])]
             run = subprocess.run(command, capture_output=True, text=True, errors="replace")
             for facts in map(json.loads, run.stdout.splitlines()):
                 errors.append(facts.get("error", "") if "instructions_in" in facts else None)
