@@ -24,7 +24,7 @@ from large_modules import SHAPES, module_text
 
 import hlo_opt
 from hlo_opt.analysis.matching_changes import compare
-from hlo_opt.cli.emitters import KINDS, emitter
+from hlo_opt.cli.emitters import KINDS
 from hlo_opt.cli.settings import Settings
 from hlo_opt.ir.module import Module
 from hlo_opt.passes.registry import PASSES
@@ -50,7 +50,7 @@ def run_pass(text: str, module: Module, _: Path) -> object:
 
 
 def emit(kind: str, style: str, module: Module, _: Path) -> object:
-    return emitter(kind)(module, SETTINGS._replace(style=style))
+    return KINDS[kind].emit(module, SETTINGS._replace(style=style))
 
 
 def diff(old: Module, path: Path) -> object:

@@ -141,6 +141,13 @@ class Nameless(hlo_opt.Pass):
         return hlo_opt.Outcome(False)
 
 
+class Silent(hlo_opt.Pass):
+    name = "silent"
+
+    def run(self, module):
+        return None
+
+
 @pytest.mark.parametrize(
     ("call", "kind", "message"),
     [
@@ -151,6 +158,7 @@ class Nameless(hlo_opt.Pass):
         ("optimize(module, None)", TypeError, "a pass must be"),
         ("optimize(module, ['cse', Nameless])", TypeError, "an instance of Pass"),
         ("optimize(module, Nameless())", TypeError, "needs a class attribute 'name'"),
+        ("optimize(module, Silent())", TypeError, "'silent' must return an Outcome"),
         ("verify(None)", TypeError, "not NoneType"),
         ("cost(module, assume=[])", TypeError, "assume must be"),
         ("memory(text)", TypeError, "module must be a Module"),
@@ -167,6 +175,6 @@ class Nameless(hlo_opt.Pass):
     ],
 )
 def test_a_wrong_argument_is_named(call, kind, message, module):
-    names = {"hlo_opt": hlo_opt, "module": module, "text": TEXT, "Nameless": Nameless}
+    names = {"hlo_opt": hlo_opt, "module": module, "text": TEXT, **globals()}
     with pytest.raises(kind, match=message):
         eval(f"hlo_opt.{call}", names)

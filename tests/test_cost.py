@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from support import TESTDATA, entry
 
 import hlo_opt
-from hlo_opt.analysis.cost import total_flops
 from hlo_opt.analysis.cost.contractions import taps
 from hlo_opt.analysis.cost.corrections import TRUE_RULES
 from hlo_opt.analysis.cost.xla_rules import XLA_RULES
@@ -315,7 +314,7 @@ def test_every_opcode_has_a_rule():
 def test_nested_scan():
     module = hlo_opt.load(TESTDATA / "cost/nested_scan.hlo")
     report = hlo_opt.cost(module).to_dict()
-    assert report["totals"]["flops"] == total_flops(module) == 245896
+    assert report["totals"]["flops"] == 245896
     assert report["totals"]["matmul_flops"] == 245760
     assert report["xla_totals"]["flops"] == 4100
     assert [row["executions"] for row in report["instructions"] if row["opcode"] == "dot"] == [60]

@@ -34,10 +34,6 @@ class UnboundedError(HloError):
     """An array has no size that a machine could hold."""
 
 
-def peak_bytes(module: Module) -> int:
-    return Peak(module).bytes
-
-
 class Peak:
     """Figures are of the default memory space, unless they name another."""
 

@@ -148,7 +148,3 @@ KINDS = {
     "html": Kind(_html, ".html", None, _ROWS + _COSTS),
     "dot": Kind(_dot, ".dot", b"\n"),
 }
-
-
-def emitter(kind: str) -> Emitter:
-    return KINDS[kind].emit

@@ -9,7 +9,7 @@ from hlo_opt.analysis.peak import Peak
 from hlo_opt.diagnostics import HloError, HloWarning, warn
 from hlo_opt.ir.module import Module
 from hlo_opt.passes.pipeline import PassStatistics
-from hlo_opt.reports.passes import statistics_table
+from hlo_opt.reports.passes import Figures, statistics_table
 
 
 class Statistics:
@@ -17,7 +17,7 @@ class Statistics:
         self._module = module
         self._assumptions = assumptions
         self._rows: list[PassStatistics] = []
-        self._measure()
+        self._figures = [self._measure()]
         try:
             (assumptions or Assumptions()).check_names(module)
         except HloError as error:  # no failure, since a pass may yet give that name
@@ -25,19 +25,19 @@ class Statistics:
 
     def add(self, row: PassStatistics) -> None:
         """Call it right after the pass."""
-        row = row._replace(flops_before=self._flops, peak_bytes_before=self._peak)
-        if row.changed:
-            self._measure()
-        self._rows.append(row._replace(flops_after=self._flops, peak_bytes_after=self._peak))
+        self._rows.append(row)
+        self._figures.append(self._measure() if row.changed else self._figures[-1])
 
     def table(self, to_terminal: bool) -> str:
         module = self._module
         title = f"{module.source.name}: {module.name}" if module.source else module.name
-        return statistics_table(self._rows, title, to_terminal)
+        return statistics_table(self._rows, self._figures, title, to_terminal)
 
-    def _measure(self) -> None:
-        self._flops = _if_known(lambda: CostAnalysis(self._module, self._assumptions).total.flops)
-        self._peak = _if_known(lambda: Peak(self._module).bytes)
+    def _measure(self) -> Figures:
+        return Figures(
+            _if_known(lambda: CostAnalysis(self._module, self._assumptions).total.flops),
+            _if_known(lambda: Peak(self._module).bytes),
+        )
 
 
 def _if_known(figure: Callable[[], int]) -> int | None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from hlo_opt.cli import inputs, output
-from hlo_opt.cli.emitters import cost_analysis, emitter
+from hlo_opt.cli.emitters import KINDS, cost_analysis
 from hlo_opt.cli.messages import reporting, tell
 from hlo_opt.cli.process import BAD_INPUT, CHECK_FAILED
 from hlo_opt.cli.progress_bar import showing_progress
@@ -92,5 +92,5 @@ def _show_after(name: str, step: int, module: Module, number: int, settings: Set
 
 def _emit(kind: str, path: str, module: Module, settings: Settings) -> Piece:
     to_terminal = path == STANDARD_STREAM and output.stdout_is_terminal() and not settings.expect
-    result = emitter(kind)(module, settings._replace(to_terminal=to_terminal))
+    result = KINDS[kind].emit(module, settings._replace(to_terminal=to_terminal))
     return Piece(kind, path, output.encode(result) if isinstance(result, str) else result)

@@ -1,7 +1,9 @@
 """The tables of `--stats` and `--list-passes`."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 from rich.table import Table
 
@@ -12,17 +14,27 @@ from hlo_opt.reports.terminal import WIDTH, render
 from hlo_opt.reports.units import format_bytes, format_count
 
 
-def statistics_table(rows: Iterable[PassStatistics], title: str, to_terminal: bool) -> str:
+class Figures(NamedTuple):
+    """None where it cannot be told."""
+
+    flops: int | None
+    peak: int | None
+
+
+def statistics_table(
+    rows: Sequence[PassStatistics], figures: Sequence[Figures], title: str, to_terminal: bool
+) -> str:
+    """`figures` are the module's at the start, and after each pass."""
     table = Table("pass", box=None, pad_edge=False)
     for heading in "before", "after", "flops", "peak memory", "seconds":
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("what it did", overflow="fold")
-    for row in rows:
+    for row, (old, new) in zip(rows, pairwise(figures), strict=True):
         facts = [f"{what}: {fact}" for what, fact in row.facts.items()]
         summary = ", ".join(facts) or ("changed" if row.changed else "nothing")
         counts = str(row.instructions_before), str(row.instructions_after)
-        flops = _change(row.flops_before, row.flops_after, format_count)
-        peak = _change(row.peak_bytes_before, row.peak_bytes_after, format_bytes)
+        flops = _change(old.flops, new.flops, format_count)
+        peak = _change(old.peak, new.peak, format_bytes)
         table.add_row(row.name, *counts, flops, peak, f"{row.seconds:.3f}", summary)
     # In a log, each pass keeps to one line.
     return render(
