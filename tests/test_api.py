@@ -175,6 +175,6 @@ class Silent(hlo_opt.Pass):
     ],
 )
 def test_a_wrong_argument_is_named(call, kind, message, module):
-    names = {"hlo_opt": hlo_opt, "module": module, "text": TEXT, **globals()}
+    names = {**globals(), "module": module, "text": TEXT}
     with pytest.raises(kind, match=message):
         eval(f"hlo_opt.{call}", names)

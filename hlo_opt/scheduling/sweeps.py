@@ -1,6 +1,6 @@
 """Two ways to improve an order by moving only the instructions that cannot do harm."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from hlo_opt.scheduling.items import Items
 
@@ -18,27 +18,21 @@ def lazy(items: Items, order: Sequence[int]) -> list[int]:
         for user in () if live else item_users:
             margins[user] -= size
     waiting = [*map(len, items.successors)]
-    placed = [False] * items.count
+    ready: list[int] = []
     result = []
-    for next_in_turn in reversed(order):
-        ready = [next_in_turn]
-        while ready:
-            number = ready.pop()
-            if placed[number]:
-                continue
-            placed[number] = True
-            result.append(number)
-            for item in uses[number]:
-                if not is_live[item]:
-                    is_live[item] = True
-                    for user in users[item]:
-                        margins[user] += sizes[item]
-                        if not waiting[user] and margins[user] >= 0 and user not in fixed:
-                            ready.append(user)
-            for earlier in predecessors[number]:
-                waiting[earlier] -= 1
-                if not waiting[earlier] and margins[earlier] >= 0 and earlier not in fixed:
-                    ready.append(earlier)
+    for number in _in_turn(reversed(order), ready, items.count):
+        result.append(number)
+        for item in uses[number]:
+            if not is_live[item]:
+                is_live[item] = True
+                for user in users[item]:
+                    margins[user] += sizes[item]
+                    if not waiting[user] and margins[user] >= 0 and user not in fixed:
+                        ready.append(user)
+        for earlier in predecessors[number]:
+            waiting[earlier] -= 1
+            if not waiting[earlier] and margins[earlier] >= 0 and earlier not in fixed:
+                ready.append(earlier)
     result.reverse()
     return result
 
@@ -54,28 +48,34 @@ def eager(items: Items, order: Sequence[int]) -> list[int]:
         if left == 1 and not stays:
             margins[user] += size
     waiting = [*map(len, items.predecessors)]
-    placed = [False] * items.count
+    ready: list[int] = []
     result = []
     # Parameters and constants go first, or their users would have to wait for their turns.
     free = [number for number in order if not waiting[number] and not items.made[number]]
-    for next_in_turn in (*free, *order):
-        ready = [next_in_turn]
+    for number in _in_turn((*free, *order), ready, items.count):
+        result.append(number)
+        for later in successors[number]:
+            waiting[later] -= 1
+            if not waiting[later] and margins[later] >= 0 and later not in fixed:
+                ready.append(later)
+        for item in uses[number]:
+            users_left[item] -= 1
+            user_sums[item] -= number
+            if users_left[item] == 1 and not escapes[item]:
+                user = user_sums[item]
+                margins[user] += sizes[item]
+                if not waiting[user] and margins[user] >= 0 and user not in fixed:
+                    ready.append(user)
+    return result
+
+
+def _in_turn(turns: Iterable[int], ready: list[int], count: int) -> Iterator[int]:
+    """Each instruction once: in its turn, or as soon as the caller adds it to `ready`."""
+    placed = [False] * count
+    for next_in_turn in turns:
+        ready.append(next_in_turn)
         while ready:
             number = ready.pop()
-            if placed[number]:
-                continue
-            placed[number] = True
-            result.append(number)
-            for later in successors[number]:
-                waiting[later] -= 1
-                if not waiting[later] and margins[later] >= 0 and later not in fixed:
-                    ready.append(later)
-            for item in uses[number]:
-                users_left[item] -= 1
-                user_sums[item] -= number
-                if users_left[item] == 1 and not escapes[item]:
-                    user = user_sums[item]
-                    margins[user] += sizes[item]
-                    if not waiting[user] and margins[user] >= 0 and user not in fixed:
-                        ready.append(user)
-    return result
+            if not placed[number]:
+                placed[number] = True
+                yield number
