@@ -54,6 +54,11 @@ def test_standard_input_and_paths_in_the_c_locale(tmp_path, content):
     assert hlo_opt_command(stdin=data, env=locale).stdout == expected
 
 
+def test_a_text_proto_with_a_stray_byte():
+    with pytest.raises(hlo_opt.HloError, match="this byte is not UTF-8"):
+        hlo_opt.from_proto(PBTXT.encode().replace(b"F32", b"\xff", 1))
+
+
 def test_a_stored_schedule_from_powershell():
     module = hlo_opt.from_proto(PBTXT)
     text = (TESTDATA / "protos" / "stored-0.1.schedule.pbtxt").read_text()

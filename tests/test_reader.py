@@ -272,6 +272,17 @@ def test_unknown_attributes_and_opcodes_are_kept():
         assert lines(entry(f"x = f32[] parameter(0)\n{line}"))[1] == line
 
 
+def test_an_unknown_attribute_may_name_a_computation_anywhere():
+    adder = "f { a = f32[] parameter(0) b = f32[] parameter(1) c = add(a, b) }, novel=%f"
+    line = "%r = f32[] reduce(%x, %x), dimensions={}, to_apply=%f, novel=%f"
+    text = entry(f"x = f32[] parameter(0)\n{line}", before=adder)
+    assert lines(text)[-1] == line
+    assert "}, novel=%f\n" in hlo_opt.to_text(hlo_opt.parse(text))
+    with pytest.raises(hlo_opt.HloError, match="cannot call anything else"):
+        start = "s = ((f32[]), f32[]) abs-start(x), metadata={}, novel=%f"
+        hlo_opt.parse(entry(f"x = f32[] parameter(0)\n{start}", before=adder))
+
+
 def test_a_slip_in_an_attributes_name_is_pointed_out():
     call = 'x = f32[] custom-call(), custom_call_target="t", custom_call_has_side_efect=true'
     with pytest.warns(hlo_opt.HloWarning, match="did you mean 'custom_call_has_side_effect'"):

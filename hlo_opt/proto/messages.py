@@ -46,6 +46,9 @@ def merge_binary(message: Message, data: bytes) -> bool:
 def from_text(name: str, source: Source) -> Message:
     from google.protobuf import text_format
 
+    # protobuf raises SystemError on some of these. In a string, they have to be escaped.
+    if stray := re.search(r"[\ud800-\udfff]", source.text):
+        raise HloError(f"bad {name}: this byte is not UTF-8", stray.start(), source)
     try:
         message = text_format.Parse(source.text, message_class(name)())
     except text_format.ParseError as error:

@@ -8,6 +8,7 @@ from hlo_opt.diagnostics import HloError
 from hlo_opt.ir.attributes import HELD_TYPES, Attributes, Field, Schema
 from hlo_opt.ir.metadata import Metadata
 from hlo_opt.ir.names import NAME
+from hlo_opt.ir.opcodes import COMPUTATION_SCHEMA, MODULE_SCHEMA
 from hlo_opt.ir.shapes import Shape, array_shape
 from hlo_opt.ir.values import UnknownCallees
 from hlo_opt.text.codecs import CODECS, OLD_ORDER_KEY, one_of
@@ -48,13 +49,14 @@ class AttributeReader:
         unknown_callees: list[tuple[Written, list[Written]]] = []
         control: list[Written] = []
         metadata, is_scheduled = None, False
+        can_call = schema is not MODULE_SCHEMA and schema is not COMPUTATION_SCHEMA
         for item in written:
             key = "order" if item.key == OLD_ORDER_KEY and "order" in schema else item.key
             if key in spelling:
                 raise HloError(f"'{key}' is given twice", item.offset)
             spelling[key] = None
             field = schema.get(key) or Field(key, "text")
-            if key not in schema and (names := self._computations_named(item)):
+            if can_call and key not in schema and (names := self._computations_named(item)):
                 unknown_callees.append((item, names))
             elif field.type not in HELD_TYPES:
                 values[key], spelling[key] = self.value(field, item)

@@ -225,6 +225,9 @@ class Body:
             raise HloError(f"'{name}' needs a shape ((operands...), result, context...)", offset)
         inner, outer = divide_attributes(opcode, written)
         decoded = self._assembler.attributes.read(OPCODES["async-start"].schema, outer)
+        if decoded.callees:
+            problem = f"'{name}' calls the {opcode} that it wraps, and cannot call anything else"
+            raise HloError(problem, decoded.callees[0].offset)
         body = Body(self._assembler, self._assembler.begin_unnamed("async_wrapped", offset))
         parameters = tuple(
             body.name_later(body.parameter("async_param", element, number, offset))

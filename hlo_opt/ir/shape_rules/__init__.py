@@ -13,6 +13,7 @@ from hlo_opt.ir.shape_rules import (
 )
 from hlo_opt.ir.shape_rules.site import Rule, Site
 from hlo_opt.ir.shapes import UNBOUNDED, Shape, compatible
+from hlo_opt.ir.values import UnknownCallees
 
 __all__ = ["RULES", "WITHOUT_RULE", "Site", "check_shape", "infer_shape"]
 
@@ -38,13 +39,20 @@ _KEEP_PRECISION = frozenset(
 
 
 def infer_shape(site: Site) -> Shape:
-    return RULES[site.opcode](site) if site.opcode in RULES else site.written
+    return _apply_rule(site) if site.opcode in RULES else site.written
 
 
 def check_shape(site: Site) -> None:
     """Raise HloError if the rule refuses the operands, or gives another shape than is written."""
     if site.opcode not in RULES or any(UNBOUNDED in s.dimensions for s in site.operands):
         return
-    expected = RULES[site.opcode](site)
+    expected = _apply_rule(site)
     if not compatible(expected, site.written, mixed_precision=site.opcode not in _KEEP_PRECISION):
         raise HloError(f"its shape is {site.written.plain}, but should be {expected.plain}")
+
+
+def _apply_rule(site: Site) -> Shape:
+    if site.callees:  # those that an unknown attribute names come last, and no rule expects them
+        firsts = [v.first for _, v in site.attributes.items() if isinstance(v, UnknownCallees)]
+        site = site._replace(callees=site.callees[: min(firsts, default=None)])
+    return RULES[site.opcode](site)
