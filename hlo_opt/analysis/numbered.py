@@ -1,6 +1,6 @@
 """A computation as lists of integers, which is what the memory model and the schedulers read."""
 
-from hlo_opt.ir.graph import Computation
+from hlo_opt.ir.graph import Computation, Instruction
 
 
 class Numbered:
@@ -20,28 +20,33 @@ class Numbered:
 
     def __init__(self, computation: Computation) -> None:
         self.computation = computation
-        self.instructions = instructions = computation.instructions
-        self.number = dict(zip(instructions, range(len(instructions)), strict=True))
-        number = self.number.__getitem__
-        self.root = number(computation.root)
-        self.operands = [[*map(number, member.operands)] for member in instructions]
-        self.inputs = self.operands.copy()  # without repeats
-        self.users: list[list[int]] = [[] for _ in instructions]
-        users = self.users
-        for user, operands in enumerate(self.operands):
-            for operand in operands:
-                others = users[operand]
-                if not others or others[-1] != user:
-                    others.append(user)
-                elif self.inputs[user] is operands:
-                    self.inputs[user] = list(dict.fromkeys(operands))
+        self.instructions = computation.instructions
+        self.number: dict[Instruction, int] = {}
+        self.operands: list[list[int]] = []
+        self.inputs: list[list[int]] = []  # the operands without repeats
+        self.users: list[list[int]] = []
         self.control_predecessors: dict[int, list[int]] = {}
         self.control_successors: dict[int, list[int]] = {}
-        for member in [member for member in instructions if member.control_predecessors]:
-            earlier = [*map(number, member.control_predecessors)]
-            self.control_predecessors[number(member)] = earlier
-            for predecessor in earlier:
-                self.control_successors.setdefault(predecessor, []).append(number(member))
+        number, users = self.number, self.users
+        for user, member in enumerate(self.instructions):
+            number[member] = user
+            users.append([])
+            operands: list[int] = []
+            has_repeats = False
+            for operand in member.operands:
+                operands.append(used := number[operand])
+                others = users[used]
+                if others and others[-1] == user:
+                    has_repeats = True
+                else:
+                    others.append(user)
+            self.operands.append(operands)
+            self.inputs.append(list(dict.fromkeys(operands)) if has_repeats else operands)
+            if member.has_control_edges:
+                for earlier in map(number.__getitem__, member.control_predecessors):
+                    self.control_predecessors.setdefault(user, []).append(earlier)
+                    self.control_successors.setdefault(earlier, []).append(user)
+        self.root = number[computation.root]
 
     def __len__(self) -> int:
         return len(self.instructions)

@@ -15,7 +15,6 @@ A schedule checks itself: see `HloSchedule.verify`.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from operator import attrgetter
 from weakref import WeakKeyDictionary
 
 from hlo_opt.analysis.verifier_header import header_errors
@@ -27,7 +26,6 @@ from hlo_opt.ir.module import Module, callees_first
 from hlo_opt.ir.shape_rules import check_shape
 from hlo_opt.ir.shapes import Shape
 
-_SHAPE = attrgetter("shape")
 # A large module repeats a few thousand combinations. Each is checked once, however many passes run.
 _PASSED: "WeakKeyDictionary[Module, set[Hashable]]" = WeakKeyDictionary()
 
@@ -56,9 +54,12 @@ def _graph_errors(module: Module, passed: set[Hashable], shapes: bool) -> list[H
             if member.opcode == "parameter":
                 parameters.append(member)
                 continue
-            key = (member.opcode, member.attributes, member.shape, *map(_SHAPE, member.operands))
-            if member.callees:
-                key += (*map(signatures.__getitem__, member.callees),)
+            facts: list[Hashable] = [member.opcode, member.attributes, member.shape]
+            for operand in member.operands:
+                facts.append(operand.shape)
+            for callee in member.callees:
+                facts.append(signatures[callee])
+            key = tuple(facts)
             if key not in passed:
                 if error := _instruction_error(member, shapes):
                     errors.append(error)

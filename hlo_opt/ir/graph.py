@@ -28,6 +28,7 @@ class Instruction:
         "_users",
         "attributes",
         "callees",
+        "has_control_edges",
         "hint",
         "metadata",
         "name",
@@ -60,6 +61,7 @@ class Instruction:
         self.metadata = metadata
         self.offset = offset  # where it stands in the text that was read
         self.hint: Hashable = None  # what its reader keeps for the matching writer alone
+        self.has_control_edges = False
         self._earlier = self._later = _NO_EDGES
         self._users: dict[Instruction, None] = {}
         for operand in operands:
@@ -81,10 +83,6 @@ class Instruction:
     @property
     def control_successors(self) -> tuple["Instruction", ...]:
         return tuple(self._later) if self._later else ()
-
-    @property
-    def has_control_edges(self) -> bool:
-        return bool(self._earlier or self._later)
 
     @property
     def predecessors(self) -> tuple["Instruction", ...]:
@@ -128,11 +126,14 @@ class Instruction:
         self.parent.require((self, earlier))
         self._earlier, earlier._later = self._earlier or {}, earlier._later or {}
         self._earlier[earlier] = earlier._later[self] = None
+        self.has_control_edges = earlier.has_control_edges = True
         self.parent._forget_order()
 
     def remove_control_predecessor(self, earlier: "Instruction") -> None:
         self._earlier.pop(earlier, None)
         earlier._later.pop(self, None)
+        for end in self, earlier:
+            end.has_control_edges = bool(end._earlier or end._later)
 
     def error(self, message: str) -> HloError:
         """An error that points at this instruction."""
@@ -291,9 +292,8 @@ def is_in_order(instructions: Iterable[Instruction]) -> bool:
     """Whether each comes after all its predecessors."""
     seen: set[Instruction] = set()
     for instruction in instructions:
-        if not seen.issuperset(instruction.operands) or (
-            instruction._earlier and not seen.issuperset(instruction._earlier)
-        ):
-            return False
+        for earlier in instruction.predecessors if instruction._earlier else instruction.operands:
+            if earlier not in seen:
+                return False
         seen.add(instruction)
     return True

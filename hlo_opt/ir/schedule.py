@@ -135,8 +135,10 @@ def splice(
 
 
 def _verify_sequence(computation: Computation, sequence: list[Instruction]) -> None:
+    if tuple(sequence) == computation.instructions:
+        return
     members = set(computation.instructions)
-    if len(members) == len(sequence) and members == set(sequence) and is_in_order(sequence):
+    if len(members) == len(sequence) and not members.difference(sequence) and is_in_order(sequence):
         return
 
     def fail(instruction: Instruction, problem: str) -> HloError:

@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from hlo_opt.diagnostics import HloError, did_you_mean
@@ -31,6 +32,7 @@ class Layout(NamedTuple):
     def row_major(cls, rank: int) -> "Layout":
         return cls(tuple(range(rank - 1, -1, -1)))
 
+    @lru_cache(maxsize=1024)  # noqa: B019
     def __str__(self) -> str:
         tiles = (",".join("*" if n == COMBINED else str(n) for n in tile) for tile in self.tiles)
         splits = (f"{dimension}:{commas(indices)}" for dimension, indices in self.splits)

@@ -74,17 +74,18 @@ class _Sweep:
         only_users: dict[Instruction, Instruction] = {}
         for instruction in candidates:
             # Each user is rewired once, in its turn, however many of its operands have merged.
-            if merged and not merged.keys().isdisjoint(instruction.operands):
-                self._rewire(instruction, merged)
-                for operand in instruction.operands:
-                    if operand in only_users:
-                        self._survivor_for(only_users.pop(operand))
+            for operand in instruction.operands:
+                if operand in merged:
+                    self._rewire(instruction, merged)
+                    for gainer in filter(only_users.__contains__, instruction.operands):
+                        self._survivor_for(only_users.pop(gainer))
+                    break
             opcode, operands = instruction.opcode, instruction.operands
             if opcode == "fusion" and instruction.shape.is_tuple:
                 self._read_first_of_equal_outputs(instruction)
             elif opcode == "iota" and not instruction.has_control_edges:
                 iotas[instruction] = instruction_key(instruction, (), self._structure)
-            takes_iota = not iotas.keys().isdisjoint(operands)
+            takes_iota = bool(iotas) and not iotas.keys().isdisjoint(operands)
             for operand in () if takes_iota else operands:
                 if len(operand.users) == 1:
                     only_users[operand] = instruction
@@ -114,7 +115,9 @@ class _Sweep:
         if not self._may_merge(instruction):
             return instruction
         # Iotas stay apart, but equal ones count as one operand.
-        operands = (*map(self._iotas.get, instruction.operands, instruction.operands),)
+        operands: tuple[Hashable, ...] = instruction.operands
+        if not self._iotas.keys().isdisjoint(operands):
+            operands = (*map(self._iotas.get, instruction.operands, operands),)
         key = instruction_key(
             instruction, operands, self._structure, self._layout_sensitive, commutative=True
         )

@@ -21,18 +21,21 @@ from hlo_opt.text.notes import WrittenMetadata
 from hlo_opt.text.shortcuts import METADATA, STRING, Shortcuts
 from hlo_opt.text.statements import Statement, Written
 
+# `*+` never gives back what it took, which spares the matcher much bookkeeping.
+_NAME = f"{NAME}+"
+_BLANKS = r"[ \t\n]*+"
 # A statement ends with its line only if what follows could not continue it.
-_END = r"\n(?=[ \t\n]*(?:[%A-Za-z_}]|\Z))"
-_BLANKS = r"[ \t\n]*"
-_TUPLE = r"\([^)\n]*\)(?:(?! )[^)\n]*\))*"  # only its last parenthesis has a blank after it
+_END = rf"\n(?={_BLANKS}(?![^%A-Za-z_}}]))"
+_TUPLE = r"\([^)\n]*+\)(?:(?! )[^)\n]*+\))*"  # only its last parenthesis has a blank after it
 _HEADER = rf"HloModule ({NAME})(.*){_END}"
-_HEAD = rf"{_BLANKS}(ENTRY )?(%?({NAME}))(?: \(([^>\n]*)\) -> (.+))? \{{{_END}"
+_HEAD = rf"{_BLANKS}(ENTRY )?(%?({_NAME}))(?: \(([^>\n]*)\) -> (.+))? \{{{_END}"
 _TAIL = rf"{_BLANKS}\}}{_END}"
+# It ends in `|`, so that a search stops with an empty match where it would skip ahead.
 _LINE = (
-    rf"{_BLANKS}(ROOT )?(%|(?!ROOT ))({NAME}) = ([a-z][^ \n]*|{_TUPLE}) ([a-z][-a-z0-9]*)"
-    rf"\((?>([^)\n]*+(?:|\).*?))\)(, [-a-z_]+=.*|(?=\n))){_END}"
+    rf"{_BLANKS}(ROOT |)(%|(?!ROOT ))({_NAME}) = ([a-z][^ \n]*+|{_TUPLE}) ([a-z][-a-z0-9]*+)"
+    rf"\((?>([^)\n]*+(?:|\).*?))\)(, [-a-z_]++=.*+|(?=\n))){_END}|"
 )
-_PARAMETER_NAME = rf"(?:^|, )%?{NAME}: "
+_PARAMETER_NAME = rf"(?:^|, )%?{_NAME}: "
 _OPERAND = (
     rf"(?:/\*index=[0-9]+\*/)?(?:([a-z][^ ]*[\]}}]|{_TUPLE}) )?"
     rf"(%?{NAME})((?:#[0-9]{{1,9}})*)(?:, (?!$)|$)"
@@ -40,6 +43,7 @@ _OPERAND = (
 # Runs to the next `, key=` that is not within a string.
 _ATTRIBUTE = rf""", ({NAME})=(?![\s/])((?:[^,"/]+|{STRING}|/(?!/)|,(?! [-\w]+=)|, device_ids=)*)"""
 _NOTES = rf"({METADATA})((?:, backend_config=.*)?)"
+_PLAIN_NOTES = _NOTES.replace(STRING, '"[^"]*+"')  # without escapes, and much faster
 # What tells thousands of lines apart that are otherwise alike.
 _CHANNEL_AND_CALLEE = (
     r"(?:, channel_id=([1-9][0-9]{0,9})\b)?"
@@ -95,29 +99,34 @@ class FastPath:
 
     def instructions(self, body: Body, position: int) -> int:
         """Read instructions up to the first doubtful line, and say where that starts."""
-        text, shapes, notes, meanings = self._text, self._shapes, self._notes, self._meanings
-        computation, scope, match = body.computation, body.scope, _compiled(_LINE).match
-        find = scope.__getitem__
-        while line := match(text, position):
-            is_root, _, name, shape_text, opcode, inside, tail = line.groups()
+        shapes, notes, meanings = self._shapes, self._notes, self._meanings
+        computation, scope, assembler = body.computation, body.scope, self._assembler
+        operands: tuple[Instruction, ...]
+        for line in _compiled(_LINE).finditer(self._text, position):
+            root_mark, _, name, shape_text, opcode, inside, tail = line.groups()
+            if name is None:
+                break
             try:
                 shape = shapes.get(shape_text) or self._shape(shape_text)
-                metadata, config = None, None
-                if tail:
-                    tail, has_metadata, rest = tail.partition(", metadata=")
-                    if has_metadata:
-                        metadata, config = notes.get(rest) or self._cut_notes(rest)
-                operands: tuple[Instruction, ...] = ()
+                metadata = config = None
+                if ", metadata=" in tail:
+                    tail, _, rest = tail.partition(", metadata=")
+                    metadata, config = notes.get(rest) or self._cut_notes(rest)
                 if opcode == "parameter":
                     key: Hashable = (opcode, tail, config, inside)
+                    operands = ()
                 elif opcode == "constant":
                     key = (opcode, tail, config, inside, shape)
+                    operands = ()
                 else:
                     key = (opcode, tail, config)
                     try:
                         names = inside[1:].split(", %") if inside[0] == "%" else inside.split(", ")
-                        operands = (*map(find, names),)
-                        self._assembler.has_bare_operands = True
+                        found = []
+                        for operand in names:
+                            found.append(scope[operand])
+                        operands = tuple(found)
+                        assembler.has_bare_operands = True
                     except LookupError:
                         operands = self._operands(body, inside, line.start(6))
                 meaning = meanings.get(key) or self._by_analogy(key, line, tail, config)
@@ -131,12 +140,11 @@ class FastPath:
             except (Doubt, HloError):
                 break
             instruction.metadata, instruction.offset = metadata, line.start(2)
-            if is_root or name in scope:
-                body.define(instruction, is_root is not None)
+            if root_mark or name in scope:
+                body.define(instruction, root_mark != "")
             else:
                 scope[name] = instruction
-            position = line.end()
-        return position
+        return line.start()
 
     def _by_analogy(
         self, key: Hashable, line: re.Match[str], tail: str, config: str | None
@@ -197,7 +205,7 @@ class FastPath:
 
     def _cut_notes(self, text: str) -> tuple[WrittenMetadata, str]:
         """Metadata, and the backend config after it, from the end of a line."""
-        parts = _compiled(_NOTES).fullmatch(text)
+        parts = _compiled(_NOTES if "\\" in text else _PLAIN_NOTES).fullmatch(text)
         if parts is None:
             raise Doubt
         notes = self._notes[text] = WrittenMetadata(parts[1]), parts[2]

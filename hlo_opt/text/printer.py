@@ -109,10 +109,10 @@ class _Printer:
         mentions = names
         if self._operand_shapes:
             mentions = {member: f"{member.shape.text} {name}" for member, name in names.items()}
-        mention, templates = mentions.__getitem__, self._templates
+        templates = self._templates
         for member in order:
             opcode, metadata = member.opcode, member.metadata
-            if member.control_predecessors or member.hint or opcode == "conditional":
+            if member.has_control_edges or member.hint or opcode == "conditional":
                 opcode, (inside, tail, holes) = self._opcode(member), self._template(member)
             else:
                 key = member.attributes, metadata is None, len(member.callees)
@@ -124,10 +124,11 @@ class _Printer:
                 else:
                     tail += self._fill(member, hole) + after
             if inside is None:
-                if len(member.operands) <= 5 or self._short:
-                    inside = ", ".join(map(mention, member.operands))
-                else:
-                    inside = indexed_list([*map(mention, member.operands)])
+                operands = []
+                for operand in member.operands:
+                    operands.append(mentions[operand])
+                is_indexed = len(operands) > 5 and not self._short
+                inside = indexed_list(operands) if is_indexed else ", ".join(operands)
             mark = "  ROOT " if member is root else "  "
             parts.append(f"{mark}{names[member]} = {member.shape.text} {opcode}({inside}){tail}\n")
         parts.append("}")

@@ -18,8 +18,8 @@ from hlo_opt.text.statements import Brackets
 from hlo_opt.text.strings import unquote
 
 # Possessive, or the matcher would keep a way back for each escape of a kernel's payload.
-STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*+"'
-METADATA = rf"\{{(?:[a-z_]+=(?:{STRING}|[0-9]{{1,18}})(?: |(?=\}})))*\}}"
+STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+METADATA = rf"\{{(?:[a-z_]++=(?:{STRING}|[0-9]{{1,18}}+)(?: |(?=\}})))*\}}"
 _INDEX_COMMENT = r"/\*index=[0-9]+\*/"
 _ALIAS = r"(\{[0-9]{0,9}\}): \(([0-9]{1,9}), (\{[0-9]{0,9}\}), (may-alias|must-alias)\)"
 
