@@ -3,7 +3,10 @@
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from types import UnionType
 from typing import NamedTuple
+
+from hlo_opt.printable import printable
 
 TRUNCATED = "; is the file truncated?"  # the end of a message
 
@@ -52,8 +55,8 @@ class _Diagnostic(Exception):
         return self.offset - self.source.text.rfind("\n", 0, self.offset)
 
     def __str__(self) -> str:
-        # A message may quote a word or a shape of any length.
-        message = "\n".join(map(_shortened, self.message.split("\n")))
+        # A message may quote a string with any bytes, or a shape of any length.
+        message = "\n".join(printable(_shortened(line)) for line in self.message.split("\n"))
         if self.source is None:
             return message
         if self.offset is None:
@@ -111,6 +114,12 @@ def out_of_memory_refused(name: str) -> Iterator[None]:
         yield
     except MemoryError:
         raise HloError("there is not enough memory to read it", source=Source(name, "")) from None
+
+
+def require_type(name: str, value: object, kind: type | UnionType, wanted: str) -> None:
+    """Without this, a wrong argument would fail somewhere deep, or not at all."""
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

@@ -159,6 +159,8 @@ class Silent(hlo_opt.Pass):
         ("optimize(module, ['cse', Nameless])", TypeError, "an instance of Pass"),
         ("optimize(module, Nameless())", TypeError, "needs a class attribute 'name'"),
         ("optimize(module, Silent())", TypeError, "'silent' must return an Outcome"),
+        ("DependencyOrdering(text)", TypeError, "module must be a Module"),
+        ("SequentialOrdering(text)", TypeError, "schedule must be an HloSchedule"),
         ("verify(None)", TypeError, "not NoneType"),
         ("cost(module, assume=[])", TypeError, "assume must be"),
         ("memory(text)", TypeError, "module must be a Module"),

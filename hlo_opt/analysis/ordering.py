@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from hlo_opt.diagnostics import HloError
+from hlo_opt.diagnostics import HloError, require_type
 from hlo_opt.ir.asynchronous import ASYNC_OPCODES, async_start_of
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import Module, callees_first
@@ -15,6 +15,7 @@ class _Ordering(ABC):
     """It describes the module as it was when it was made: after an edit, make a new one."""
 
     def __init__(self, module: Module) -> None:
+        require_type("module", module, Module, "a Module")
         self._module_name = module.name
         computations = callees_first(module.computations)
         sites: dict[Computation, dict[Instruction, None]] = {c: {} for c in computations}
@@ -109,6 +110,7 @@ class SequentialOrdering(_Ordering):
     """The order of one schedule, given as itself or as the module that has it."""
 
     def __init__(self, schedule: HloSchedule | Module) -> None:
+        require_type("schedule", schedule, HloSchedule | Module, "an HloSchedule or a Module")
         if isinstance(schedule, Module):
             if schedule.schedule is None:
                 raise HloError(f"'{schedule.name}' has no schedule; run the pass 'schedule' first")

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.assumptions import Assumptions
 from hlo_opt.analysis.cost.devices import DEVICES, Device, built_in_device
-from hlo_opt.api.guards import require_type, working_on
+from hlo_opt.api.guards import working_on
 from hlo_opt.api.json_files import read_json
-from hlo_opt.diagnostics import HloError, did_you_mean
+from hlo_opt.diagnostics import HloError, did_you_mean, require_type
 from hlo_opt.ir.module import Module
 from hlo_opt.reports.cost import CostReport
 

@@ -3,15 +3,9 @@
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import UnionType
 
+from hlo_opt.diagnostics import require_type
 from hlo_opt.ir.module import Module
-
-
-def require_type(name: str, value: object, kind: type | UnionType, wanted: str) -> None:
-    """Without this, a wrong argument would fail somewhere deep, or not at all."""
-    if not isinstance(value, kind):
-        raise TypeError(f"{name} must be {wanted}, not {type(value).__name__}")
 
 
 def require_count(name: str, value: int) -> None:

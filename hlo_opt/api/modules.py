@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from hlo_opt.analysis import verifier
 from hlo_opt.api.files import read_bytes
-from hlo_opt.api.guards import require_type, working_on
+from hlo_opt.api.guards import working_on
+from hlo_opt.diagnostics import require_type
 from hlo_opt.ir.module import Module
 from hlo_opt.passes.base import Pass
 from hlo_opt.passes.pipeline import PassStatistics, run_passes

@@ -2,8 +2,9 @@
 
 from typing import overload
 
-from hlo_opt.api.guards import collector_paused, require_type, working_on
+from hlo_opt.api.guards import collector_paused, working_on
 from hlo_opt.api.reading import format_of, parse_proto
+from hlo_opt.diagnostics import require_type
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.schedule import HloSchedule
 from hlo_opt.proto.messages import to_binary

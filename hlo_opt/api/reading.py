@@ -20,7 +20,7 @@ def parse(text: str, verify: bool = True) -> Module:
 
 def load(path: str | os.PathLike[str], verify: bool = True) -> Module:
     """Read a file of HLO text, or an HloProto or HloModuleProto, binary or text."""
-    name = os.fspath(path)
+    name = os.fsdecode(path)
     return parse_bytes(name, read_bytes(name), verify)
 
 

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple, NoReturn
 
 from hlo_opt.diagnostics import HloError, Source
-from hlo_opt.reports.printable import printable
+from hlo_opt.printable import printable
 
 # The best first: only text says how many devices there are.
 _ENDINGS = "txt", "txt.gz", "hlo.pb", "hlo.pb.gz", "hlo.pbtxt", "riegeli"

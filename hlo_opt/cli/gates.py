@@ -13,10 +13,10 @@ from hlo_opt.cli.process import CHECK_FAILED
 from hlo_opt.cli.settings import Piece, Result, Settings
 from hlo_opt.diagnostics import HloError, Source, warn
 from hlo_opt.ir.module import Module
+from hlo_opt.printable import printable
 from hlo_opt.reports.gates import DEFAULT_BLAMED, Gates
 from hlo_opt.reports.gates_baseline import Baseline
 from hlo_opt.reports.gates_options import parse_limit, parse_tolerance
-from hlo_opt.reports.printable import printable
 from hlo_opt.reports.summary import Summary
 
 

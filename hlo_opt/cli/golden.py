@@ -7,7 +7,7 @@ from itertools import islice
 from hlo_opt.api.files import decode, read_bytes
 from hlo_opt.cli.messages import tell
 from hlo_opt.diagnostics import HloError, Source
-from hlo_opt.reports.printable import printable
+from hlo_opt.printable import printable
 
 _MOST_LINES = 200  # of a diff
 _MOST_COMPARED = 2000  # lines from the first difference on; difflib is quadratic at worst

@@ -14,6 +14,7 @@ from hlo_opt.cli.settings import STANDARD_STREAM, Piece, Result, Settings, Task
 from hlo_opt.diagnostics import HloError
 from hlo_opt.ir.module import Module
 from hlo_opt.passes.pipeline import run_passes
+from hlo_opt.printable import printable
 from hlo_opt.text.printer import print_module
 
 
@@ -75,7 +76,6 @@ def _through_passes(module: Module, settings: Settings, number: int) -> bool:
 def _show_after(name: str, step: int, module: Module, number: int, settings: Settings) -> None:
     if name == "cost":
         from hlo_opt.reports.cost_remarks import totals_in_a_line
-        from hlo_opt.reports.printable import printable
 
         totals = totals_in_a_line(cost_analysis(module, settings), settings.device)
         print(printable(totals), file=sys.stderr)

@@ -10,9 +10,9 @@ from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.devices import Device
 from hlo_opt.analysis.cost.figures import FIGURES
 from hlo_opt.analysis.provenance import Provenance
+from hlo_opt.printable import printable
 from hlo_opt.reports.cost import InstructionRow, instruction_rows
 from hlo_opt.reports.cost_groups import grouped
-from hlo_opt.reports.printable import printable
 
 # A spreadsheet would take these for a formula, a number or a date.
 _NOT_TEXT = r"\s*[=+\-@.\d]"

@@ -10,9 +10,9 @@ from rich.text import Text
 from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.devices import Device
 from hlo_opt.analysis.cost.xla_totals import xla_totals
+from hlo_opt.printable import printable
 from hlo_opt.reports import cost_remarks
 from hlo_opt.reports.cost_groups import Group, choose_groups, first_of, merged
-from hlo_opt.reports.printable import printable
 from hlo_opt.reports.terminal import WIDTH, render
 from hlo_opt.reports.units import format_bytes, format_count, format_seconds
 

@@ -8,8 +8,8 @@ from hlo_opt.analysis.matching_changes import Change, Comparison, HeaderChange
 from hlo_opt.analysis.provenance import Provenance
 from hlo_opt.diagnostics import counted
 from hlo_opt.ir.graph import Instruction
+from hlo_opt.printable import printable
 from hlo_opt.reports.diff import Figures, side_by_side
-from hlo_opt.reports.printable import printable
 from hlo_opt.reports.summary import COUNT
 from hlo_opt.reports.units import format_bytes, format_count
 from hlo_opt.text.canonical_form import CanonicalForm

@@ -5,7 +5,7 @@ from hlo_opt.diagnostics import warn
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import Module, callees_first
 from hlo_opt.ir.opcodes import COLLECTIVE, with_trait
-from hlo_opt.reports.printable import printable
+from hlo_opt.printable import printable
 from hlo_opt.text.attribute_printer import attribute_items
 from hlo_opt.text.literals import write_literal
 

@@ -9,13 +9,13 @@ from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.devices import DEVICES, Device
 from hlo_opt.analysis.peak import Peak, UnboundedError
 from hlo_opt.ir.module import Module
+from hlo_opt.printable import printable
 from hlo_opt.reports import cost_remarks, html_charts
 from hlo_opt.reports.cost_groups import choose_groups, first_of, merged
 from hlo_opt.reports.document import document_head
 from hlo_opt.reports.memory_groups import DEFAULT_KEY, bytes_by_kind, example_of, live_groups
 from hlo_opt.reports.memory_origins import Origins
 from hlo_opt.reports.memory_remarks import caveats_of, other_space_notes, waste_notes
-from hlo_opt.reports.printable import printable
 from hlo_opt.reports.units import format_bytes, format_count, format_seconds
 
 DEFAULT_ROWS = 12

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from hlo_opt.analysis.peak import KINDS, Resident
+from hlo_opt.printable import printable
 from hlo_opt.reports.memory_origins import Origins
-from hlo_opt.reports.printable import printable
 
 DEFAULT_KEY = "shape"
 

@@ -11,6 +11,7 @@ from rich.text import Text
 from hlo_opt.analysis.peak import Peak, Resident
 from hlo_opt.analysis.provenance import METADATA_KEYS, NO_GROUP
 from hlo_opt.ir.module import Module
+from hlo_opt.printable import printable
 from hlo_opt.reports.memory_groups import (
     DEFAULT_KEY,
     LiveGroup,
@@ -23,7 +24,6 @@ from hlo_opt.reports.memory_groups import (
 from hlo_opt.reports.memory_origins import Origins
 from hlo_opt.reports.memory_plot import plot
 from hlo_opt.reports.memory_remarks import caveats_of, other_space_notes, waste_notes
-from hlo_opt.reports.printable import printable
 from hlo_opt.reports.terminal import render
 from hlo_opt.reports.units import format_bytes
 

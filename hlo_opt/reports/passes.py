@@ -9,7 +9,7 @@ from rich.table import Table
 
 from hlo_opt.passes.pipeline import PassStatistics
 from hlo_opt.passes.registry import PASSES, options_of, pass_named, values_of
-from hlo_opt.reports.printable import printable
+from hlo_opt.printable import printable
 from hlo_opt.reports.terminal import WIDTH, render
 from hlo_opt.reports.units import format_bytes, format_count
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import sys
+import zlib
 from functools import cache
 from typing import Any
 
@@ -52,6 +53,7 @@ class _Transformer(StatementRules, ShapeRules, DeviceRules, ValueRules):
     """A method for each rule of the grammar."""
 
 
+@cache
 def grammar_text() -> str:
     return read_grammar_file("hlo.lark").decode()
 
@@ -111,8 +113,10 @@ def _cache_file(group: str) -> str | bool:
         if private and os.access(folder, os.W_OK):
             # Lark rebuilds a file that is stale or damaged, and has no need to say so.
             lark.logger.setLevel("CRITICAL")
+            # Two installs that shared a name would each rebuild the other's file.
             tag = f"{sys.implementation.cache_tag}-lark-{lark.__version__}"
-            return os.path.join(folder, f"{group}-{tag}.pickle")
+            digest = zlib.crc32(grammar_text().encode())
+            return os.path.join(folder, f"{group}-{digest:08x}-{tag}.pickle")
     return False
 
 
