@@ -129,6 +129,10 @@ def test_errors_and_rows_can_come_back_from_a_worker(module):
     assert pickle.loads(pickle.dumps(rows)) == rows
 
 
+def test_a_message_cannot_drive_the_terminal():
+    assert str(hlo_opt.HloError("no 'a\x1b[2J'\n  here")) == "no 'a\\x1b[2J'\n  here"
+
+
 def test_kernels_can_be_masked():
     call = 'k = f32[] custom-call(), custom_call_target="tpu_custom_call", backend_config="/a/b.py"'
     module = hlo_opt.parse(entry(call))

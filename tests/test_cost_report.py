@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from support import TESTDATA, entry, hlo_opt_command
 
 import hlo_opt
-from hlo_opt.analysis.cost import CostAnalysis
+from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.devices import DEVICES
 from hlo_opt.cli.settings import GROUP_KEYS
 from hlo_opt.reports.cost_csv import cost_csv

@@ -219,7 +219,7 @@ class Widen(hlo_opt.Pass):
         for instruction in module.entry.instructions:
             if instruction.opcode == "negate":
                 instruction.shape = array_shape("f32", [9])
-        return True, {}
+        return hlo_opt.Outcome(True)
 
 
 def test_every_error_after_a_pass_names_the_pass():
