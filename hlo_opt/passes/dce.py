@@ -37,7 +37,10 @@ class Dce(Pass):
             counts["computations removed"] += remove_unreachable(module, [module.entry])
             counts["fusion outputs removed"] += sweep.outputs_removed
             # A body that a dead fusion shared is now the other's own, and can be trimmed.
-            if fusions_by_body(module).keys() <= sweep.fusion_of.keys():
+            has_new_bodies = not fusions_by_body(module).keys() <= sweep.fusion_of.keys()
+            # And a start that only dead code read is now free to go with its end.
+            needed = sweep.needed_steps
+            if not (has_new_bodies or (needed and needed != _completing_something_kept(module))):
                 break
         return Outcome.of_counts({"removed": before - module.instruction_count, **counts})
 
@@ -48,7 +51,7 @@ class _Sweep:
     def __init__(self, module: Module) -> None:
         self.outputs_removed = 0
         self._effects = with_effects(module)
-        self._needed_steps = _completing_something_kept(module)
+        self.needed_steps = _completing_something_kept(module)
         self._suspects = [i for c in module.computations for i in c.instructions if not i.users]
         self.fusion_of = fusions_by_body(module)
         self._fusions_to_trim = dict.fromkeys(self.fusion_of.values())
@@ -80,7 +83,7 @@ class _Sweep:
     def _is_dead(self, instruction: Instruction) -> bool:
         if instruction.users or instruction is instruction.parent.root:
             return False
-        if instruction.has_control_edges or instruction in self._needed_steps:
+        if instruction.has_control_edges or instruction in self.needed_steps:
             return False
         target = instruction.attributes.get("custom_call_target")
         if instruction in self._effects:
@@ -145,6 +148,7 @@ def _completing_something_kept(module: Module) -> set[Instruction]:
                 if (
                     not is_step
                     or step in found
+                    or len(step.users) > 1
                     or step.has_control_edges
                     or step is computation.root
                 ):
