@@ -206,6 +206,10 @@ def test_a_long_running_total(padding, direction):
         ("n = s32[] constant(2); r = f32[<=3] set-dimension-size(v, n), dimensions={0}", "bound"),
         ("r = f32[9999999,9999999] broadcast(ten), dimensions={}", "GiB of memory"),
         ("r = f32[] while(ten), condition=always, body=flip", "limit of 20 iterations"),
+        ("r = f32[3] shift-left(v, v)", "not defined for f32"),
+        ("r = f32[3] mulhi(v, v)", "not defined for f32"),
+        ("n = s32[] constant(1); r = s32[] atan2(n, n)", "not defined for s32"),
+        ("c = c64[] constant((1, 2)); r = c64[] fma(c, c, c)", "not defined for c64"),
     ],
 )
 def test_what_cannot_run_is_named_and_located(body, message):
@@ -247,6 +251,8 @@ def test_calls_may_be_deep():
         ("r = f32[] while(ten), condition=always, body=flip", None),
         ("r = f32[] rng(zero, ten), distribution=rng_uniform", None),
         ("r = u32[] replica-id()", None),
+        ("r = f32[] shift-right-logical(ten, ten)", None),
+        ("n = s64[] constant(9007199254740993); r = s64[] fma(n, n, n)", None),
         ("a = f32[99] constant({...}); r = f32[99] negate(a)", None),
     ],
 )

@@ -2,8 +2,9 @@
 
 from hlo_opt.interpreter import collectives, custom_calls
 from hlo_opt.interpreter.rules import RULES
-from hlo_opt.ir.element_types import ELEMENT_TYPES
+from hlo_opt.ir.element_types import ELEMENT_TYPES, kind_of
 from hlo_opt.ir.graph import Instruction
+from hlo_opt.ir.shape_rules.site import INEXACT, INTEGERS
 from hlo_opt.ir.shapes import UNBOUNDED
 
 LACKING = {
@@ -12,6 +13,15 @@ LACKING = {
     "dynamic-reshape": "dynamic sizes are not supported",
     "ragged-all-to-all": "it needs other devices",
     "scaled-dot": "block scaling is not supported",
+}
+# The verifier, like XLA's, lets these take other kinds of element too, for which they mean nothing.
+_KINDS = {
+    "atan2": INEXACT,
+    "cbrt": ("float",),
+    "fma": ("float",),
+    "mulhi": INTEGERS,
+    "remainder": ("float", *INTEGERS),
+    **dict.fromkeys(("shift-left", "shift-right-arithmetic", "shift-right-logical"), INTEGERS),
 }
 
 
@@ -57,6 +67,8 @@ def _sets_the_bound(op: Instruction) -> bool:
 
 def _unsupported_form(op: Instruction) -> str | None:
     attributes = op.attributes
+    if op.opcode in _KINDS and kind_of(op.shape.element_type) not in _KINDS[op.opcode]:
+        return f"it is not defined for {op.shape.element_type}"
     if "sparsity_config" in attributes or "block_scaling_config" in attributes:
         return "sparsity and block scaling are not supported"
     if op.opcode == "set-dimension-size" and not _sets_the_bound(op):
