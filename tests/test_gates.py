@@ -115,6 +115,39 @@ def test_a_cheap_branch_does_not_hide_a_collective():
         "c = f32[8] conditional(p, x, x), true_computation=cheap, false_computation=dear"
     )
     assert "all-gather f32[8]: %g" in failures(entry(body, before=before), "count.all-gather=0")
+    found = failures(entry(body, before=before), "collective_bytes=15")
+    assert "collective_bytes is 16 B" in found and "all-gather f32[8]: %g" in found
+
+
+def test_each_cost_has_its_own_worst_branch_at_any_depth():
+    before = """
+    product {
+      v = f32[2,2] parameter(0)
+      ROOT d = f32[2,2] dot(v, v), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+    }
+    sums {
+      v = f32[2,2] parameter(0)
+      ROOT a = f32[2,2] add(add(add(add(add(v, v), v), v), v), v)
+    }
+    moves {
+      v = f32[2,2] parameter(0)
+      wide = f32[100,2,2] broadcast(v), dimensions={1,2}
+      ROOT c = f32[2,2] copy(v)
+    }
+    choose {
+      v = f32[2,2] parameter(0)
+      n = s32[] parameter(1)
+      ROOT c = f32[2,2] conditional(n, v, v, v), branch_computations={product, sums, moves}
+    }"""
+    body = """
+      x = f32[2,2] parameter(0)
+      n = s32[] parameter(1)
+      y = f32[2,2] call(x, n), to_apply=choose
+      z = f32[2,2] call(y, n), to_apply=choose"""
+    found = summary(entry(body, before=before))
+    worst = [found.metric(name) for name in ("flops", "matmul_flops", "bytes_accessed")]
+    assert worst == [2 * 20, 2 * 16, 2 * (1616 + 32)]
+    assert found.analysis.total.matmul_flops == 0
 
 
 @pytest.mark.parametrize(

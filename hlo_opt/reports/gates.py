@@ -93,16 +93,16 @@ class Gates(NamedTuple):
             if stored.get(metric, 0) is None and summary.metric(metric) is not None:
                 yield [f"the baseline has no figure for {metric}; see --update or --allow-unknown"]
         doubtful = [metric for metric in gated if metric in COSTS]
-        culprits = list(analysis.unknown) if doubtful else []
+        culprits = dict.fromkeys(analysis.unknown if doubtful else ())
         for metric in () if doubtful else gated:
             if callers := callers_that_hide(metric.removeprefix(COUNT), analysis):
                 doubtful.append(metric)
-                culprits += [site for site in callers if site not in culprits]
+                culprits |= dict.fromkeys(callers)
         if culprits:
             yield [
                 f"{counted(len(culprits), 'cost')} unknown, so there is only a lower bound for"
                 f" {', '.join(doubtful)}; add --assume or --allow-unknown",
-                *(f"  %{i.name}: {analysis.unknown[i]}" for i in culprits[: self.top]),
+                *(f"  %{i.name}: {analysis.unknown[i]}" for i in list(culprits)[: self.top]),
             ]
 
     def _blame(self, summary: Summary, metric: str, parts: Mapping[str, int] | None) -> list[str]:

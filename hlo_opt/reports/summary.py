@@ -67,7 +67,9 @@ class Summary:
         """None for the peak of a module with an unbounded dimension."""
         if name == PEAK:
             return self.peak.bytes if self.peak else None
-        return self.analysis.total.figures()[name] if name in COSTS else self.counts.get(name, 0)
+        return (
+            self._worst[name].total.figures()[name] if name in COSTS else self.counts.get(name, 0)
+        )
 
     def parts(self, metric: str) -> list[Part]:
         return parts_of(self._shares(metric))
@@ -95,10 +97,16 @@ class Summary:
         if metric == PEAK:
             return self.shares_in_memory(self.peak.residents() if self.peak else [])
         if metric in COSTS:
-            amounts = [(row.instruction, getattr(row.cost, metric)) for row in self.analysis.rows()]
+            rows = self._worst[metric].rows()
+            amounts = [(row.instruction, getattr(row.cost, metric)) for row in rows]
         else:
             amounts = self._executions[metric.removeprefix(COUNT)]
         return (Share(i, i.shape, self.provenance.trail(i), n) for i, n in amounts if n)
+
+    @cached_property
+    def _worst(self) -> dict[str, CostAnalysis]:
+        """Each cost has its own worst branches, so that few flops cannot hide a collective."""
+        return {name: self.analysis.worst_for(name) for name in COSTS}
 
     @cached_property
     def _executions(self) -> defaultdict[str | None, list[tuple[Instruction, int]]]:

@@ -8,7 +8,6 @@ from hlo_opt.analysis.cost.analysis import CostAnalysis
 from hlo_opt.analysis.cost.collectives import COLLECTIVES, DONE_TARGETS, continues_elsewhere
 from hlo_opt.analysis.cost.frames import Frame
 from hlo_opt.ir.graph import Computation, Instruction
-from hlo_opt.ir.module import callees_first
 from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.ir.traversal import post_order
 
@@ -67,11 +66,13 @@ def with_fused(runs: Mapping[Computation, int]) -> Iterator[tuple[Instruction, i
 
 def callers_that_hide(opcode: str, analysis: CostAnalysis) -> list[Instruction]:
     """What runs the opcode we know not how often, such as a loop without a trip count."""
-    return [
-        site
-        for site in analysis.unknown
-        if any(opcode in map(counted_as, c.instructions) for c in callees_first(site.callees))
-    ]
+    sites = [site for site in analysis.unknown if site.callees]
+    holders: set[Computation] = set()
+    for computation in analysis.costs if sites else ():  # callees first
+        members = computation.instructions
+        if any(counted_as(i) == opcode or not holders.isdisjoint(i.callees) for i in members):
+            holders.add(computation)
+    return [site for site in sites if not holders.isdisjoint(site.callees)]
 
 
 def _counts(members: Iterable[Instruction], others: Iterable[Counter[str]]) -> Counter[str]:

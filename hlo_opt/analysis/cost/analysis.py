@@ -26,12 +26,14 @@ class Row(NamedTuple):
 
 
 class CostAnalysis:
-    def __init__(self, module: Module, assumptions: Assumptions | None = None) -> None:
+    def __init__(
+        self, module: Module, assumptions: Assumptions | None = None, branch_by: str = "flops"
+    ) -> None:
         self.module = module
         self.partitioning = Partitioning(module)
         self.assumptions = assumptions or Assumptions()
         self.costs: dict[Computation, list[Cost]] = {}  # of one execution of each instruction
-        self._frames = Frames(self.assumptions.trip_counts, self.partitioning)
+        self._frames = Frames(self.assumptions.trip_counts, self.partitioning, branch_by)
         self._fused: dict[Computation, FusedBody] = {}
         self._unknown: dict[Instruction, str] = {}
         self.assumptions.check_names(module)
@@ -41,6 +43,12 @@ class CostAnalysis:
             self._frames.add(computation, add_up(self.costs[computation]))
         self.entry_frame = self._frames.top(module.entry)
         self.total = self.entry_frame.total
+
+    def worst_for(self, figure: str) -> "CostAnalysis":
+        """That of a run which takes, in each conditional, the branch with most of this figure."""
+        if figure not in self._frames.outdone:
+            return self
+        return CostAnalysis(self.module, self.assumptions, figure)
 
     @cached_property
     def runs(self) -> dict[Computation, Runs]:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from hlo_opt.analysis.cost.figures import FREE, Cost, add_up
+from hlo_opt.analysis.cost.figures import FIGURES, FREE, Cost, add_up
 from hlo_opt.analysis.cost.scalars import LOOP_STATE, Scalars, unchanged
 from hlo_opt.analysis.cost.terms import Term, bind, is_number
 from hlo_opt.analysis.cost.trip_counts import annotated_trips, infer_trips
@@ -58,8 +58,13 @@ class Frame:
 
 
 class Frames:
-    def __init__(self, assumed_trips: Mapping[str, int], partitioning: Partitioning) -> None:
+    def __init__(
+        self, assumed_trips: Mapping[str, int], partitioning: Partitioning, branch_by: str
+    ) -> None:
+        """Of each conditional, the branch with most of the figure `branch_by` counts."""
         self.unknown: dict[Instruction, str] = {}  # what counts once, with the reason
+        self.outdone: set[str] = set()  # the figures of which a branch left out has more
+        self._branch_by = branch_by
         self._assumed_trips = assumed_trips
         self._partitioning = partitioning
         self._scalars = Scalars()
@@ -142,11 +147,11 @@ class Frames:
     def _settle(self, frame: Frame) -> None:
         """Choose its branches, and add up its total."""
         frame.visits += sum([call.runs.on_devices * call.frame.visits for call in frame.calls])
-        dearest: dict[Instruction, Call] = {}
+        branches: dict[Instruction, list[Call]] = {}
         for call in frame.calls:
             if call.site.opcode == "conditional":
-                best = dearest.get(call.site, call)
-                dearest[call.site] = max(best, call, key=lambda option: option.frame.total)
+                branches.setdefault(call.site, []).append(call)
+        dearest = {site: self._dearest(calls) for site, calls in branches.items()}
         frame.calls = [
             call if dearest.get(call.site, call) is call else call._replace(runs=Runs())
             for call in frame.calls
@@ -157,6 +162,17 @@ class Frames:
         if max(frame.visits, *frame.total.figures().values()) > _MAX_FIGURE:
             problem = f"is too large to report: a count passes {_MAX_FIGURE:.0e}"
             raise frame.computation.root.error(f"the cost of '{frame.computation.name}' {problem}")
+
+    def _dearest(self, branches: list[Call]) -> Call:
+        totals = [branch.frame.total for branch in branches]
+        most = max(totals, key=lambda total: (getattr(total, self._branch_by), total))
+        self.outdone.update(
+            name
+            for total in totals
+            for name in FIGURES
+            if getattr(total, name) > getattr(most, name)
+        )
+        return branches[totals.index(most)]
 
 
 def _numbers_in(term: Term) -> Term:
