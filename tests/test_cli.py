@@ -75,6 +75,7 @@ def test_an_output_that_would_get_nothing_is_refused(twins):
     ("entry_point", "arguments"),
     [
         ("main", "--emit=cost -o ./in.hlo"),
+        ("main", "--emit=hlo --emit=cost -o in.hlo"),
         ("main", "--baseline=in.hlo --update"),
         ("run", "-oin.hlo"),
     ],
@@ -83,6 +84,23 @@ def test_only_a_module_may_replace_its_input(twins, entry_point, arguments):
     run = hlo_opt_command(twins, *arguments.split(), cwd=twins.parent, entry_point=entry_point)
     assert (run.returncode, twins.read_text()) == (2, TWINS)
     assert "is an input" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("entry_point", "arguments"),
+    [
+        ("main", "--assume=kept --emit=cost-json=kept"),
+        ("main", "--device=kept --passes=cost -o kept"),
+        ("main", "--assume=kept --baseline=kept --update"),
+        ("run", "--input=kept -o kept"),
+    ],
+)
+def test_nothing_replaces_the_file_of_an_option(twins, entry_point, arguments):
+    kept = twins.with_name("kept")
+    kept.write_text("{}")
+    run = hlo_opt_command(twins, *arguments.split(), cwd=twins.parent, entry_point=entry_point)
+    assert (run.returncode, kept.read_text()) == (2, "{}")
+    assert "kept is an input" in run.stderr
 
 
 def test_outputs_that_meet_through_a_link_are_both_kept(twins):

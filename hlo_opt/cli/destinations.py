@@ -29,11 +29,11 @@ def with_outputs(
     return settings._replace(emits=_parse_emits(texts, path), default_path=path)
 
 
-def refuse_overwriting(inputs: Iterable[str], outputs: Iterable[str]) -> None:
-    places = {_place(path) for path in outputs if path != STANDARD_STREAM}
-    for path in inputs if places else ():
+def refuse_overwriting(inputs: Iterable[str | None], outputs: Iterable[str | None]) -> None:
+    places = {_place(path) for path in outputs if path and path != STANDARD_STREAM}
+    for path in filter(None, inputs if places else ()):
         if _place(path) in places and os.path.isfile(path):
-            raise click.UsageError(f"{path} is an input, and only a module may replace it")
+            raise click.UsageError(f"{path} is an input, which this output may not replace")
 
 
 def _protect_gate_files(settings: Settings, outputs: Iterable[str | None]) -> None:

@@ -144,8 +144,7 @@ class Job:
         self._is_whole = False
 
 
-def _paths_of_reports(settings: Settings) -> list[str]:
+def _paths_of_reports(settings: Settings) -> list[str | None]:
     """Only a module may replace the module that it came from."""
-    of_modules = {path for kind, path in settings.emits if KINDS[kind].is_module}
-    paths = [path for _, path in settings.emits if path not in of_modules]
-    return [*paths, settings.baseline] if settings.baseline else paths
+    paths = [path for kind, path in settings.emits if not KINDS[kind].is_module]
+    return [*paths, settings.baseline]

@@ -9,7 +9,7 @@ import click
 
 from hlo_opt.api.files import read_bytes
 from hlo_opt.cli.command import FILE, Command
-from hlo_opt.cli.destinations import with_outputs
+from hlo_opt.cli.destinations import refuse_overwriting, with_outputs
 from hlo_opt.cli.idle_flags import refuse_idle_flags, warn_of_idle_flags
 from hlo_opt.cli.job import Job
 from hlo_opt.cli.messages import as_bad_usage, reporting
@@ -55,6 +55,7 @@ def _run(
     refuse_idle_flags(settings, inputs)
     has_gates = bool(limit or settings.baseline)
     settings = with_outputs(settings, [*emit, "hlo-pbtxt"] if emit_proto else emit, path, has_gates)
+    refuse_overwriting([assume, device], [settings.baseline, *(p for _, p in settings.emits)])
     with reporting(on_error=lambda: sys.exit(BAD_INPUT)):
         with as_bad_usage("--passes"):
             settings = settings._replace(passes=parse_passes(",".join(passes), read_bytes))

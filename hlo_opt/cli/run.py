@@ -67,7 +67,7 @@ def _run(
         raise click.UsageError("an .npz file is binary; give -o a path")
     if target == "":
         raise click.UsageError("the path of -o is empty")
-    refuse_overwriting([path], [target] if target else [])
+    refuse_overwriting([path, arguments], [target])
     with reporting(on_error=lambda: sys.exit(BAD_INPUT)):
         module = read_module(path, not no_verify)
         with module.locating_errors():
