@@ -3,6 +3,9 @@
 from hlo_opt.ir.graph import Instruction
 
 ASYNC_OPCODES = "async-start", "async-update", "async-done"
+# The ends of the opcodes that leave an operation under way, and of those that take one up again.
+LEAVES_OPEN = "-start", "-update"
+TAKES_UP = "-update", "-done"
 
 
 def async_start_of(instruction: Instruction) -> Instruction | None:

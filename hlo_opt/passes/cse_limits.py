@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Sequence
 
+from hlo_opt.ir.asynchronous import LEAVES_OPEN, TAKES_UP
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.traversal import post_order
 
@@ -13,14 +14,12 @@ def have_the_same_end(
     will_merge: Callable[[Instruction, Instruction], bool],
 ) -> bool:
     """Two starts may merge only if their ends will, since a start has exactly one."""
-    while duplicate.opcode.endswith(("-start", "-update")):
+    while duplicate.opcode.endswith(LEAVES_OPEN):
         ends = [user for user in survivor.users if user not in merged]
         if len(duplicate.users) != 1 or len(ends) != 1:
             return not duplicate.users
         (duplicate,), (survivor,) = duplicate.users, ends
-        if not (
-            duplicate.opcode.endswith(("-update", "-done")) and will_merge(duplicate, survivor)
-        ):
+        if not (duplicate.opcode.endswith(TAKES_UP) and will_merge(duplicate, survivor)):
             return False
     return True
 

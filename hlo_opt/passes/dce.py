@@ -9,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from hlo_opt.analysis.effects import with_effects
+from hlo_opt.ir.asynchronous import LEAVES_OPEN, TAKES_UP
 from hlo_opt.ir.fusions import fusions_by_body, keep_operands
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.module import Module, remove_unreachable
@@ -18,7 +19,7 @@ from hlo_opt.passes.base import Outcome, Pass
 from hlo_opt.passes.rounds import rounds
 
 _DESCRIBE_OUTPUTS = "sharding", "output_to_operand_aliasing", "origin"
-_LATER_STEPS = {opcode for opcode in OPCODES if opcode.endswith(("-update", "-done"))}
+_LATER_STEPS = {opcode for opcode in OPCODES if opcode.endswith(TAKES_UP)}
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ def _completing_something_kept(module: Module) -> set[Instruction]:
         for member in computation.instructions:
             if member.opcode in _LATER_STEPS:
                 step = member.operands[0]
-                is_step = step.opcode.endswith(("-start", "-update"))
+                is_step = step.opcode.endswith(LEAVES_OPEN)
                 if (
                     not is_step
                     or step in found

@@ -8,6 +8,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from hlo_opt.diagnostics import HloError, did_you_mean
+from hlo_opt.ir.asynchronous import LEAVES_OPEN, TAKES_UP
 from hlo_opt.ir.attributes import Attributes
 from hlo_opt.ir.cloning import copy_of, instruction_names
 from hlo_opt.ir.devices import TupleSharding
@@ -82,8 +83,8 @@ def _find(module: Module, path: str) -> Instruction:
 
 def _is_step_after(later: Instruction, earlier: Instruction) -> bool:
     """Whether they are steps of one asynchronous operation, which XLA accepts only whole."""
-    is_open = earlier.opcode.endswith(("-start", "-update")) or earlier.opcode in ("send", "recv")
-    return is_open and later.opcode.endswith(("-update", "-done")) and later.operands[0] is earlier
+    is_open = earlier.opcode.endswith(LEAVES_OPEN) or earlier.opcode in ("send", "recv")
+    return is_open and later.opcode.endswith(TAKES_UP) and later.operands[0] is earlier
 
 
 def _next_steps(member: Instruction) -> list[Instruction]:

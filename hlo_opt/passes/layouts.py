@@ -1,5 +1,6 @@
 """Where a value may arrive in another layout than it did."""
 
+from hlo_opt.ir.asynchronous import LEAVES_OPEN
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES, OPCODES
@@ -68,6 +69,6 @@ def _reads_layout(user: Instruction) -> bool:
     return (
         opcode in _READS_LAYOUT
         or opcode not in OPCODES
-        or opcode.endswith(("-start", "-update"))
+        or opcode.endswith(LEAVES_OPEN)
         or "constrain_layout" in user.attributes
     )

@@ -14,6 +14,7 @@ from hlo_opt.analysis.forwarding import flatten
 from hlo_opt.analysis.liveness import MemoryModel, Orders
 from hlo_opt.analysis.numbered import Numbered
 from hlo_opt.analysis.values import IDLE, Frame
+from hlo_opt.ir.asynchronous import TAKES_UP
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.ir.schedule import HloSchedule
@@ -94,7 +95,7 @@ def _overlaps(sequence: Sequence[Instruction]) -> dict[Instruction, int]:
         opcode, source = instruction.opcode, next(iter(instruction.operands), None)
         if opcode.endswith("-start") or opcode in ("send", "recv"):
             starts[instruction] = instruction, clock
-        elif opcode.endswith(("-update", "-done")) and source in starts:
+        elif opcode.endswith(TAKES_UP) and source in starts:
             start, since = starts[instruction] = starts[source]
             lengths[start] = clock - since
         elif opcode not in IDLE:
