@@ -1,7 +1,9 @@
 """A new elementwise opcode is one row of the opcode table and one line of numpy."""
 
 import json
+import os
 import shutil
+from functools import partial
 
 import pytest
 from support import REPOSITORY, entry, hlo_opt_command
@@ -29,7 +31,7 @@ def run(tmp_path):
     insert_before(tmp_path / "hlo_opt/ir/opcodes.py", '_define("clamp ', row)
     line = '    "hypot": np.hypot,'
     insert_before(tmp_path / "hlo_opt/interpreter/elementwise.py", '    "imag":', line)
-    return lambda *arguments, **options: hlo_opt_command(*arguments, cwd=tmp_path, **options)
+    return partial(hlo_opt_command, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(tmp_path)})
 
 
 def test_two_lines_add_an_opcode_everywhere(run):
