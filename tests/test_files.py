@@ -9,6 +9,7 @@ from support import TESTDATA, hlo_opt_command
 
 import hlo_opt
 from hlo_opt.api import files
+from hlo_opt.api.json_files import read_json
 from hlo_opt.api.reading import parse_bytes
 
 DUMP = (TESTDATA / "dumps" / "fit.dump-after.hlo").read_bytes()
@@ -29,6 +30,8 @@ FORMS = {
     "gzip": lambda text: gzip.compress(text.encode()),
     "fence": lambda text: f"\n```text\n{text}```\n".encode(),
     "tildes": lambda text: f"~~~~\n{text}~~~~".encode(),
+    "labelled fence": lambda text: f'``` hlo title="a b"\n{text}`````\n'.encode(),
+    "fence as in a chat": lambda text: f"```{text.rstrip()}```".encode(),
     "all": lambda text: gzip.compress(f"```\n{text}```".replace("\n", "\r\n").encode("utf-16")),
 }
 
@@ -52,6 +55,33 @@ def test_standard_input_and_paths_in_the_c_locale(tmp_path, content):
     expected = hlo_opt.to_text(parse_bytes("clean", CLEAN[content].encode())).encode()
     assert hlo_opt_command(path, stdin=b"", env=locale).stdout == expected
     assert hlo_opt_command(stdin=data, env=locale).stdout == expected
+
+
+def test_a_header_on_the_line_of_the_fence_is_kept():
+    module = hlo_opt.parse(
+        "```HloModule m, is_scheduled=true\nENTRY e { x = f32[] constant(1) }```"
+    )
+    assert (module.name, module.schedule is not None) == ("m", True)
+
+
+@pytest.mark.parametrize(
+    ("page", "line"),
+    [("Here it is:\n```\n{0}```", 2), ("```\n{0}```\nThanks", 5), ("~~~\n{0}~~~\n~~~\n{0}~~~", 5)],
+)
+def test_text_outside_the_fence_is_named(page, line):
+    with pytest.raises(hlo_opt.HloError, match="outside the Markdown fence") as caught:
+        hlo_opt.parse(page.format(CLEAN["computation"]))
+    assert caught.value.line == line
+
+
+def test_an_operand_without_a_name_is_no_other_operand():
+    module = hlo_opt.parse("r = f32[2] subtract(f32[2] _1, f32[2])")
+    assert [operand.attributes["number"] for operand in module.entry.root.operands] == [0, 1]
+
+
+def test_a_lone_instruction_from_a_dump_lacks_its_operands_shapes():
+    with pytest.raises(hlo_opt.HloError, match="needs its operands' shapes"):
+        hlo_opt.parse("ROOT %r = f32[2]{0} abs(%x)")
 
 
 def test_a_text_proto_with_a_stray_byte():
@@ -91,9 +121,17 @@ def test_a_dump_cut_after_a_computation_that_fits_the_header(style):
         hlo_opt.parse(cut)
 
 
-def test_a_cut_dump_of_2022_could_also_be_written_by_hand():
+@pytest.mark.parametrize(
+    "start",
+    [
+        "HloModule m\n%f (x: f32[]) -> f32[]",
+        "HloModule m.22\nthreefry2x32.17",
+        "HloModule m, entry_computation_layout={(f32[])->f32[]}\nfused_computation",
+    ],
+)
+def test_a_cut_dump_that_could_also_be_written_by_hand(start):
     with pytest.warns(hlo_opt.HloWarning, match="truncated"):
-        hlo_opt.parse("HloModule m\n%f (x: f32[]) -> f32[] { %x = f32[] parameter(0) }")
+        hlo_opt.parse(start + " { x.1 = f32[] parameter(0) }")
 
 
 def test_gzip_from_a_file_and_from_a_pipe(tmp_path):
@@ -117,6 +155,11 @@ def test_refusals(tmp_path, monkeypatch, data, message):
     (tmp_path / "in").write_bytes(data)
     with pytest.raises(hlo_opt.HloError, match=message):
         hlo_opt.load(tmp_path / "in")
+
+
+def test_a_json_file_in_a_fence(tmp_path):
+    (tmp_path / "in").write_text('```json\n{"flops": 12}\n```\n')
+    assert read_json(str(tmp_path / "in"), lambda document: document) == {"flops": 12}
 
 
 def test_a_closed_standard_input():

@@ -27,6 +27,8 @@ REFUSED = {
     "empty rows": ("y = f32[9999999999,0] constant({})", "at most 4194304 rows"),
     "digits": (f"y = s32[] constant({'9' * MANY})", "is not a value of s32"),
     "doubling": (f"t0 = tuple(x)\n{DOUBLINGS}", "at most 1048576 shapes"),
+    "tuples": (f"y = {'(' * 101}f32[]{')' * 101} parameter(1)", "nested at most 100"),
+    "inline": ("y = f32[] call(), to_apply={" * 21 + "}" * 21, "nested at most 20 "),
     "tiles": (with_attribute("sharding={devices=[9999999]<=[9999999]}"), "1048576 devices"),
     "groups": ("y = f32[4] all-to-all(x), replica_groups=[1,9999999]<=[9999999]", "1048576"),
     "mesh": (with_attribute(f"sharding={{mesh[{AXES}], replicated}}"), "at most 64 dimensions"),
@@ -112,10 +114,17 @@ def test_a_deep_backend_config_from_a_proto_is_quoted():
     assert hlo_opt.parse(hlo_opt.to_text(module)).entry.root.attributes["backend_config"] == config
 
 
-def test_an_input_that_does_not_fit_in_memory():
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (200 << 20, 200 << 20))
+def cap():
+    resource.setrlimit(resource.RLIMIT_AS, (200 << 20, 200 << 20))
 
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with open(tmp_path / "in", "wb") as file:
+        file.truncate(limits.MAX_INPUT_BYTES + 1)
+    assert "at most 1024 MiB" in hlo_opt_command(tmp_path / "in", preexec_fn=cap).stderr
+
+
+def test_an_input_that_does_not_fit_in_memory():
     run = hlo_opt_command(stdin=gzip.compress(b" " * (1 << 20)) * 500, preexec_fn=cap)
     assert run.stderr == b"<stdin>: error: there is not enough memory to read it\n"
 
@@ -129,6 +138,14 @@ def test_a_wide_tuple_and_deep_calls():
     module = hlo_opt.from_proto(hlo_opt.to_proto(hlo_opt.parse(entry(body, before=calls))))
     again = hlo_opt.parse(hlo_opt.to_text(module))
     assert (len(again.computations), len(again.entry.root.operands)) == (2002, MANY)
+
+
+def test_ten_thousand_computations():
+    callees = "".join(f"%f{n} {{\n{X}  %n = f32[4]{{0}} negate(%x)\n}}\n" for n in range(10_000))
+    calls = [f"  %c{n + 1} = f32[4]{{0}} call(%c{n}), to_apply=%f{n}\n" for n in range(10_000)]
+    module = hlo_opt.parse(entry(X.replace("%x", "%c0") + "".join(calls), before=callees))
+    hlo_opt.optimize(module, "cse,schedule")
+    assert hlo_opt.cost(module).to_dict()["totals"]["flops"] == 40_000
 
 
 def test_the_manual_states_each_limit():

@@ -174,6 +174,17 @@ def test_defaults_for_header_entry_and_root():
             "f32[] gather(x, x), offset_dims={}, collapsed_slice_dims={0},"
             " start_index_map={0}, index_vector_dim=0, slice_sizes={1}",
         ),
+        (
+            "f32[2] abs(x), sharding={f32[1]\n\tdevices=[2]0,1}",
+            "f32[2] abs(x), sharding={devices=[2]0,1}",
+        ),
+        *(
+            (f"pred[2] {opcode}(x, x)", f"pred[2] compare(x, x), direction={direction}")
+            for opcode, direction in [
+                *(("equal-to", "EQ"), ("less-than", "LT"), ("less-than-or-equal-to", "LE")),
+                *(("greater-than", "GT"), ("greater-than-or-equal-to", "GE")),
+            ]
+        ),
         ("f32[]{} constant(1)", "f32[] constant(1)"),
         ("f32[1,2] constant(f32[1,2] { { 0, 1 } })", "f32[1,2] constant({ { 0, 1 } })"),
         (
@@ -211,6 +222,19 @@ def test_retired_spellings_read_as_todays(old, new):
 def test_retired_spellings_without_a_successor_are_named(line):
     with pytest.raises(hlo_opt.HloError, match=r"(is|are) retired"):
         hlo_opt.parse(entry(f"x = f32[2] parameter(0)\nr = f32[2]{line}"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "%r = f32[1]{0} dynamic-slice(%x, %i), dynamic_slice_sizes={1}",
+        "%r = f32[2]{0} dynamic-update-slice(%x, %x, %i)",
+        '%r = f32[2]{0} abs(%x), metadata={source_file="a.py" source_line=3 preserve_layout=true}',
+        r'%r = f32[2]{0} abs(%x), backend_config="{\"a\":1}"',
+    ],
+)
+def test_old_spellings_that_are_printed_as_written(line):
+    assert lines(entry(f"x = f32[2] parameter(0)\ni = s32[1] parameter(1)\n{line}"))[-1] == line
 
 
 def test_an_instruction_named_token_gets_the_name_that_xla_suggests():

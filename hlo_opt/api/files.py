@@ -1,6 +1,7 @@
 """From a path to bytes, and from bytes to text."""
 
 import io
+import os
 
 from hlo_opt.diagnostics import HloError, Source, out_of_memory_refused
 from hlo_opt.ir.limits import MAX_INPUT_BYTES
@@ -17,6 +18,7 @@ def read_bytes(path: str | int, name: str | None = None) -> bytes:
     with out_of_memory_refused(place.name):
         try:
             with open(path, "rb", closefd=isinstance(path, str)) as file:
+                _check_size(os.fstat(file.fileno()).st_size, place)
                 data = _within_limit(file, place)
         except OSError as error:
             raise HloError(f"cannot read it: {error.strerror}", source=place) from None
@@ -37,6 +39,10 @@ def _within_limit(stream: io.BufferedIOBase, place: Source) -> bytes:
     collected = io.BytesIO()
     while block := stream.read(1 << 20):
         collected.write(block)
-        if collected.tell() > MAX_INPUT_BYTES:
-            raise HloError(f"an input may hold at most {MAX_INPUT_BYTES >> 20} MiB", source=place)
+        _check_size(collected.tell(), place)
     return collected.getvalue()
+
+
+def _check_size(size: int, place: Source) -> None:
+    if size > MAX_INPUT_BYTES:
+        raise HloError(f"an input may hold at most {MAX_INPUT_BYTES >> 20} MiB", source=place)

@@ -7,13 +7,14 @@ from typing import TypeVar
 
 from hlo_opt.api.files import decode, read_bytes
 from hlo_opt.diagnostics import HloError
+from hlo_opt.text.sources import unfenced
 
 Value = TypeVar("Value")
 
 
 def read_json(path: str, interpret: Callable[[object], Value]) -> Value:
     """What `interpret` makes of the file's document. Its errors get the file's name."""
-    source = decode(path, read_bytes(path))
+    source = unfenced(decode(path, read_bytes(path)))
     try:
         document = json.loads(source.text, object_pairs_hook=_without_repeats, parse_float=_exact)
         return interpret(document)

@@ -73,6 +73,6 @@ def _modern_attribute(item: Written) -> Written | None:
         if text not in ("true", "false"):
             raise HloError(f"'{key}' must be true or false", offset)
         return Written("cross_program_prefetch_index", "0", offset) if text == "true" else None
-    if key == "sharding" and re.search(r"[\]}] devices=", text):  # the shape of a tile
-        return Written(key, re.sub(f"{_ARRAY_SHAPE} (?=devices=)", "", text), offset)
+    if key == "sharding" and re.search(r"[\]}]\s+devices=", text):  # the shape of a tile
+        return Written(key, re.sub(rf"{_ARRAY_SHAPE}\s+(?=devices=)", "", text), offset)
     return Written(_RENAMED_KEYS[key], text, offset) if key in _RENAMED_KEYS else item

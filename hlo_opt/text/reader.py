@@ -8,6 +8,7 @@ from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.limits import MAX_INLINE_DEPTH
 from hlo_opt.ir.metadata import StackTables
 from hlo_opt.ir.module import Module
+from hlo_opt.ir.names import Names
 from hlo_opt.ir.opcodes import MODULE_SCHEMA
 from hlo_opt.ir.schedule import HloSchedule
 from hlo_opt.text import syntax, truncation
@@ -18,7 +19,7 @@ from hlo_opt.text.fast_path import FastPath
 from hlo_opt.text.notes import TABLE_TITLES, read_tables
 from hlo_opt.text.old_spellings import retired_layout
 from hlo_opt.text.shortcuts import STRING, Shortcuts
-from hlo_opt.text.sources import unfenced
+from hlo_opt.text.sources import refuse_stray_fence, unfenced
 from hlo_opt.text.statements import Operation, Reference, Span, Statement, Written
 from hlo_opt.text.sugar import ModuleHint
 
@@ -34,6 +35,7 @@ def read(source: Source, *, fast: bool = True) -> Module:
     try:
         return _Reader(source, fast).module()
     except HloError as error:
+        refuse_stray_fence(source)
         message = retired_layout(source.text, error.offset) or error.message
         if not message.endswith(TRUNCATED):
             message += truncation.doubt(source.text, error.offset)
@@ -68,7 +70,7 @@ class _Reader:
         tables, position = self._tables(position)
         entry, head = self._computations(position)
         if name and not head.marked:
-            truncation.check_unmarked_entry(head, header.attributes, self._source)
+            truncation.check_unmarked_entry(head, entry.root.name, header.attributes, self._source)
         return self._finish(name or f"module_{entry.name}", entry, header, tables)
 
     def _finish(
@@ -212,13 +214,18 @@ class _Reader:
                 raise max(not_a_head, error, key=lambda e: e.offset or 0) from None
         body = Body(self._assembler, self._assembler.begin("_", position))
         operands = list(statement.operation.operands)
+        names = Names(o.name.removeprefix("%") for o in operands if isinstance(o, Reference))
         for index, operand in enumerate(operands):
-            if isinstance(operand, Reference) and operand.shape is not None:
-                name = operand.name.removeprefix("%") or f"_{len(body.scope)}"
-                if name not in body.scope:
-                    shape = operand.shape.with_default_layouts()
-                    body.define(body.parameter(name, shape, len(body.scope), position), False)
-                operands[index] = operand._replace(name=name)
+            if not isinstance(operand, Reference):
+                continue
+            name = operand.name.removeprefix("%") or names.fresh(f"_{len(body.scope)}")
+            if name not in body.scope:
+                if operand.shape is None:
+                    problem = f"a lone instruction needs its operands' shapes, as in f32[2] {name}"
+                    raise HloError(problem, operand.offset)
+                shape = operand.shape.with_default_layouts()
+                body.define(body.parameter(name, shape, len(body.scope), position), False)
+            operands[index] = operand._replace(name=name)
         operation = statement.operation._replace(operands=operands)
         statement = statement._replace(name=statement.name or operation.opcode, operation=operation)
         body.name_later(self._instruction(body, statement))

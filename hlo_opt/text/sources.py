@@ -6,7 +6,8 @@ import re
 
 from hlo_opt.diagnostics import TRUNCATED, HloError, Source, out_of_memory_refused
 
-OPENING_FENCE = r"(\s*)(```+|~~~+)[^\n`]*"
+# What follows on its line is a label such as `hlo title="a"`, or else already the module.
+OPENING_FENCE = r"""(\s*)(```+|~~~+)(?:[ \t]*+\S*+(?: \w+=(?:"[^"\n]*"|\S+))*[ \t\r]*(?=\n))?"""
 
 
 def decode(name: str, data: bytes) -> Source:
@@ -20,9 +21,16 @@ def decode(name: str, data: bytes) -> Source:
 
 
 def unfenced(source: Source) -> Source:
-    """Without a Markdown fence. Its first line becomes blank, so errors keep their line numbers."""
+    """Without a Markdown fence. Blanks take its place, so errors keep their lines and columns."""
     opening = re.match(OPENING_FENCE, source.text[:1000])
     if opening is None:
         return source
-    inside = source.text[opening.end() :].rstrip().removesuffix(opening[2])
-    return source._replace(text=opening[1] + inside)
+    inside = source.text[opening.end() :].rstrip().rstrip(opening[2][0])
+    return source._replace(text=opening[1].ljust(opening.end()) + inside)
+
+
+def refuse_stray_fence(source: Source) -> None:
+    """For text that could not be read: a fence within it means that it is a page of Markdown."""
+    if fence := re.search(r"(?m)^[ \t]*(```|~~~)", source.text):
+        problem = "there is text outside the Markdown fence; keep only the module"
+        raise HloError(problem, fence.start(1), source) from None

@@ -17,12 +17,18 @@ def doubt(text: str, offset: int | None) -> str:
     return "" if is_closed else TRUNCATED
 
 
-def check_unmarked_entry(last: Statement, header: Attributes, source: Source) -> None:
+def check_unmarked_entry(last: Statement, root: str, header: Attributes, source: Source) -> None:
     """A dump cut between two computations still parses. But XLA always prints an ENTRY."""
     problem = f"no computation is marked ENTRY{TRUNCATED}"
-    has_signature = last.result is not None
-    is_generated = has_signature or re.search(r"\.[0-9]+$", last.name)
-    if is_generated and "entry_computation_layout" in header:
+    is_printed = last.result is not None or _is_numbered(last.name)
+    has_layout = "entry_computation_layout" in header
+    if is_printed and has_layout:
         raise HloError(problem, last.offset)
-    if has_signature:  # as in the dumps of 2022, but also in text written by hand
+    # As in some dumps, but also in text written by hand.
+    if is_printed or (has_layout and _is_numbered(root)):
         warn(f"'{last.name}' is taken for the entry, since {problem}", last.offset, source)
+
+
+def _is_numbered(name: str) -> bool:
+    """Whether it ends as XLA's own names do."""
+    return re.search(r"\.[0-9]+$", name) is not None
