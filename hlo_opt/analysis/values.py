@@ -115,13 +115,15 @@ class Values:
     def _run(self, frame: Frame, arguments: Sequence[Tree] | None) -> _Run:
         """Without `arguments`, the frame's parameters are values of their own."""
         graph, held, needed = frame.graph, frame.held, self.needed
-        shapes, definers, look_up = self.shapes, self.definers, held.__getitem__
+        shapes, definers = self.shapes, self.definers
         tuples: set[int] = set()
         for point, (instruction, operands) in enumerate(
             zip(graph.instructions, graph.operands, strict=True), frame.base
         ):
             opcode, shape = instruction.opcode, instruction.shape
-            inputs = [*map(look_up, operands)]
+            inputs = []
+            for operand in operands:
+                inputs.append(held[operand])
             if opcode not in _SPECIAL and not shape.is_tuple and tuples.isdisjoint(operands):
                 held.append(len(shapes))
                 shapes.append(shape)

@@ -18,8 +18,7 @@ def read_bytes(path: str | int, name: str | None = None) -> bytes:
     with out_of_memory_refused(place.name):
         try:
             with open(path, "rb", closefd=isinstance(path, str)) as file:
-                _check_size(os.fstat(file.fileno()).st_size, place)
-                data = _within_limit(file, place)
+                data = _within_limit(file, place, os.fstat(file.fileno()).st_size)
         except OSError as error:
             raise HloError(f"cannot read it: {error.strerror}", source=place) from None
         return _unpacked(data, place) if data.startswith(_GZIP_MARK) else data
@@ -35,8 +34,10 @@ def _unpacked(data: bytes, place: Source) -> bytes:
         raise HloError("this gzip file is truncated or damaged", source=place) from None
 
 
-def _within_limit(stream: io.BufferedIOBase, place: Source) -> bytes:
-    collected = io.BytesIO()
+def _within_limit(stream: io.BufferedIOBase, place: Source, likely_size: int = 0) -> bytes:
+    _check_size(likely_size, place)
+    collected = io.BytesIO(stream.read(likely_size))  # this makes no copy
+    collected.seek(0, io.SEEK_END)
     while block := stream.read(1 << 20):
         collected.write(block)
         _check_size(collected.tell(), place)

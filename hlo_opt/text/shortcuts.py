@@ -55,7 +55,7 @@ class Shortcuts:
         return value
 
     def _shape(self, text: str) -> Shape | None:
-        if text.endswith("}") and not text.startswith("("):
+        if not text.startswith("("):
             return self._array_shape(text)
         items = _items(text, "(", ", ", ")")
         if not items or any(item.startswith("(") for item in items):
@@ -63,12 +63,14 @@ class Shortcuts:
         return tuple_shape([self.parse("shape", item) for item in items])
 
     def _array_shape(self, text: str) -> Shape | None:
-        """Sizes recur in signatures and under other layouts, and layouts under other sizes."""
-        parts = re.fullmatch(r"([^{/]*\])(\{[0-9:][^/]*)", text)
-        if parts is None:
+        """A name and a list of sizes are a token each, and layouts recur under other sizes."""
+        parts = re.fullmatch(r"([a-z][a-z0-9]*)\[([0-9,]*)\](\{[0-9:][^/]*)?", text)
+        sizes = parts and _ints(f"{{{parts[2]}}}")
+        if parts is None or sizes is None:
             return None
-        plain, layout = self.parse("shape", parts[1]), self.parse("layout", parts[2])
-        return array_shape(plain.element_type, plain.dimensions, layout, plain.dynamic)
+        if parts[3] is None:
+            return array_shape(parts[1], sizes).plain
+        return array_shape(parts[1], sizes, self.parse("layout", parts[3]))
 
     def _program_shape(self, text: str) -> ProgramShape | None:
         sides = _items(text, "{", "->", "}")
