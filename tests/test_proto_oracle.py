@@ -180,11 +180,12 @@ def test_the_corpus_goes_both_ways(jaxlib):
         for (name, (_, module)), data in zip(modules.items(), dumps, strict=True)
         if data
     }
-    same = "show(load(item[0])) == show(load(item[1])) == show(load(dump(item[2])))"
+    # jaxlib 0.12.2 numbers stack frames by the proto's order. Reading text numbers them afresh.
+    same = "len({show(parse(show(load(data)))) for data in (*item[:2], dump(item[2]))}) == 1"
     answers = ask_each(jaxlib, same, list(cases.values()))
     different = [name for name, answer in zip(cases, answers, strict=True) if not answer]
     assert len(cases) > 400
-    assert len(different) <= 0.005 * len(cases), different
+    assert not different
 
 
 @needs_corpus
