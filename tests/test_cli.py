@@ -42,7 +42,7 @@ def test_the_output_may_be_the_input_and_keeps_its_mode(twins):
     [
         ([], BROKEN, "operand 'y' is not defined"),
         (["--split-input-file"], f"{TWINS}// -----\n{BROKEN}", "in.hlo:13:16: error"),
-        (["--emit=hlo", "--emit=schedule"], TWINS, "has no schedule; add --passes=schedule"),
+        (["--emit=hlo", "--emit=schedule=out"], TWINS, "has no schedule; add --passes=schedule"),
         (["--emit=hlo", "--emit=hlo=missing/folder.hlo"], TWINS, "cannot write it"),
     ],
 )

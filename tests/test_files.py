@@ -57,6 +57,14 @@ def test_standard_input_and_paths_in_the_c_locale(tmp_path, content):
     assert hlo_opt_command(stdin=data, env=locale).stdout == expected
 
 
+def test_a_fence_around_several_modules():
+    both = f"{CLEAN['computation']}// -----\n{CLEAN['instruction']}"
+    clean, fenced = (
+        hlo_opt_command("--split-input-file", stdin=t) for t in (both, f"```\n{both}```")
+    )
+    assert (fenced.returncode, fenced.stdout) == (0, clean.stdout)
+
+
 def test_a_header_on_the_line_of_the_fence_is_kept():
     module = hlo_opt.parse(
         "```HloModule m, is_scheduled=true\nENTRY e { x = f32[] constant(1) }```"

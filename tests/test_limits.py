@@ -27,6 +27,7 @@ REFUSED = {
     "empty rows": ("y = f32[9999999999,0] constant({})", "at most 4194304 rows"),
     "digits": (f"y = s32[] constant({'9' * MANY})", "is not a value of s32"),
     "doubling": (f"t0 = tuple(x)\n{DOUBLINGS}", "at most 1048576 shapes"),
+    "wide": (f"  %y = ({', '.join(['s8[]'] * (2**20 + 1))}) parameter(1)", "1048576 shapes"),
     "tuples": (f"y = {'(' * 101}f32[]{')' * 101} parameter(1)", "nested at most 100"),
     "inline": ("y = f32[] call(), to_apply={" * 21 + "}" * 21, "nested at most 20 "),
     "tiles": (with_attribute("sharding={devices=[9999999]<=[9999999]}"), "1048576 devices"),

@@ -326,3 +326,16 @@ def test_stack_tables_give_a_frames_own_parent():
     module = hlo_opt.load(TESTDATA / "dumps" / "fit.dump-after.hlo")
     assert module.stack_tables.file_names[0] == "fit.py"
     assert [frame["parent_frame_id"] for frame in module.stack_tables.stack_frames[:2]] == [0, 1]
+
+
+def test_an_all_reduce_of_nothing():
+    adder = "sum {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n c = add(a, b)\n}"
+    lines = """
+      r = () all-reduce(), to_apply=sum
+      s = () all-reduce-start(), to_apply=sum
+      d = () all-reduce-done(s)
+      t = tuple(r, d)"""
+    module = hlo_opt.parse(entry(lines, before=adder))
+    hlo_opt.optimize(module, "simplify,schedule")
+    assert "%r = () all-reduce()" in hlo_opt.to_text(hlo_opt.from_proto(hlo_opt.to_proto(module)))
+    assert hlo_opt.cost(module).to_dict()["totals"]["flops"] == 0

@@ -43,7 +43,7 @@ class InPlace:
         if opcode in ("dynamic-update-slice", "set-dimension-size"):
             return [Alias((), 0, ())]
         if opcode in ("scatter", "all-reduce-start"):
-            if not shape.is_tuple or instruction.operands[0].shape.is_tuple:
+            if count and (not shape.is_tuple or instruction.operands[0].shape.is_tuple):
                 return [Alias((), 0, ())]
             return [Alias((n,), n, ()) for n in range(min(len(shape.elements), count))]
         if opcode == "ragged-all-to-all":

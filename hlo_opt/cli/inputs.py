@@ -9,6 +9,7 @@ from hlo_opt.api.reading import format_of, parse_bytes, parse_proto, parse_sourc
 from hlo_opt.cli.settings import STANDARD_STREAM, Settings
 from hlo_opt.diagnostics import Source
 from hlo_opt.ir.module import Module
+from hlo_opt.text.sources import unfenced
 
 
 def read_module(path: str, verify: bool) -> Module:
@@ -23,7 +24,7 @@ def readers(path: str, settings: Settings) -> Iterator[Callable[[], Module]]:
         yield partial(parse_proto, name, data, format_, verify)
         return
     whole = decode(name, data)
-    for source in _split(whole) if settings.split_input_file else [whole]:
+    for source in _split(unfenced(whole)) if settings.split_input_file else [whole]:
         yield partial(parse_source, source, verify)
 
 

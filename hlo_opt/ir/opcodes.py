@@ -395,8 +395,8 @@ _define("recv send-done recv-done", 1, *_TRANSFER, traits=[EFFECT])
 
 _define("all-gather", (1, MANY), *_ALL_GATHER, traits=[COLLECTIVE])
 _define("all-gather-start", (1, MANY), *_ALL_GATHER, traits=[EFFECT])
-_define("all-reduce", (1, MANY), *_ALL_REDUCE, traits=[COLLECTIVE])
-_define("all-reduce-start", (1, MANY), *_ALL_REDUCE, traits=[EFFECT])
+_define("all-reduce", (0, MANY), *_ALL_REDUCE, traits=[COLLECTIVE])
+_define("all-reduce-start", (0, MANY), *_ALL_REDUCE, traits=[EFFECT])
 _define(
     "reduce-scatter",
     (1, MANY),

@@ -13,6 +13,7 @@ from hlo_opt.ir.limits import MAX_DIMENSION, MAX_NESTING, MAX_RANK, MAX_TUPLE_PA
 UNBOUNDED = -1  # a dimension written `?`
 COMBINED = -1  # a tile dimension written `*`
 POINTER_BYTES = 8
+TOO_MANY_PARTS = f"a tuple may hold at most {MAX_TUPLE_PARTS} shapes, at all depths together"
 
 Ints = tuple[int, ...]
 
@@ -229,7 +230,7 @@ def _intern(
         raise HloError(f"tuples may be nested at most {MAX_NESTING} deep")
     shape.part_count = sum([1 + element.part_count for element in elements])
     if shape.part_count > MAX_TUPLE_PARTS:
-        raise HloError(f"a tuple may hold at most {MAX_TUPLE_PARTS} shapes, at all depths together")
+        raise HloError(TOO_MANY_PARTS)
     shape.element_count = abs(math.prod(dimensions))
     shape.byte_size = _byte_size(shape)
     shape.text = _spell(shape)

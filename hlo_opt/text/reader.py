@@ -11,6 +11,7 @@ from hlo_opt.ir.module import Module
 from hlo_opt.ir.names import Names
 from hlo_opt.ir.opcodes import MODULE_SCHEMA
 from hlo_opt.ir.schedule import HloSchedule
+from hlo_opt.ir.shapes import TOO_MANY_PARTS
 from hlo_opt.text import syntax, truncation
 from hlo_opt.text.assembler import Assembler
 from hlo_opt.text.attribute_reader import Decoded
@@ -18,7 +19,7 @@ from hlo_opt.text.body import Body
 from hlo_opt.text.fast_path import FastPath
 from hlo_opt.text.notes import TABLE_TITLES, read_tables
 from hlo_opt.text.old_spellings import retired_layout
-from hlo_opt.text.shortcuts import STRING, Shortcuts
+from hlo_opt.text.shortcuts import STRING, OversizedShape, Shortcuts
 from hlo_opt.text.sources import refuse_stray_fence, unfenced
 from hlo_opt.text.statements import Operation, Reference, Span, Statement, Written
 from hlo_opt.text.sugar import ModuleHint
@@ -34,6 +35,8 @@ def read(source: Source, *, fast: bool = True) -> Module:
     source = unfenced(source)
     try:
         return _Reader(source, fast).module()
+    except OversizedShape as shape:
+        raise HloError(TOO_MANY_PARTS, source.text.find(str(shape)), source) from None
     except HloError as error:
         refuse_stray_fence(source)
         message = retired_layout(source.text, error.offset) or error.message

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hlo_opt.diagnostics import HloError
+from hlo_opt.ir.limits import MAX_TUPLE_PARTS
 from hlo_opt.ir.names import NAME
 from hlo_opt.ir.shapes import ProgramShape, Shape, array_shape, tuple_shape
 from hlo_opt.ir.values import Alias
@@ -22,6 +23,10 @@ STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 METADATA = rf"\{{(?:[a-z_]++=(?:{STRING}|[0-9]{{1,18}}+)(?: |(?=\}})))*\}}"
 _INDEX_COMMENT = r"/\*index=[0-9]+\*/"
 _ALIAS = r"(\{[0-9]{0,9}\}): \(([0-9]{1,9}), (\{[0-9]{0,9}\}), (may-alias|must-alias)\)"
+
+
+class OversizedShape(Exception):
+    """Holds its text. As an HloError it would send the line to Lark, for minutes."""
 
 
 class Shortcuts:
@@ -57,6 +62,8 @@ class Shortcuts:
     def _shape(self, text: str) -> Shape | None:
         if not text.startswith("("):
             return self._array_shape(text)
+        if text.count("[") > MAX_TUPLE_PARTS:
+            raise OversizedShape(text)
         items = _items(text, "(", ", ", ")")
         if not items or any(item.startswith("(") for item in items):
             return None
