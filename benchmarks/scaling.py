@@ -1,8 +1,8 @@
 """How the time and memory of each pass and report grow with the module. Run it with `make bench`.
 
-A row is what a user sees: reading the module and then one step, without Python's start-up and
-imports. The step's own time is beside it, so that it cannot hide behind the reading. Each module
-is read once, and each step runs in a fork of that process. Times are CPU seconds.
+A row is what a user sees: reading the module and then one step, in a fresh fork, without Python's
+start-up and imports. The step's own time is beside it, so that it cannot hide behind the reading.
+Times are CPU seconds. A machine's speed drifts, so each large run stands between small ones.
 """
 
 import argparse
@@ -11,16 +11,17 @@ import gc
 import multiprocessing
 import resource
 import statistics
-import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from large_modules import SHAPES, module_text
+from measure import verdict
 
 import hlo_opt
 from hlo_opt.analysis.matching_changes import compare
@@ -32,6 +33,8 @@ from hlo_opt.reports.diff import figures_of
 from hlo_opt.reports.diff_text import diff_lines
 
 TARGET = 1.3  # times the growth in size
+DOUBTFUL = 1.15  # from here on, a row is the median of several rounds
+SMALL_RUNS = 2  # on each side of a large one
 ALGORITHMS = "best", "xla", "list", "dfs", "post-order"
 SETTINGS = Settings(**dict.fromkeys(Settings._fields))
 
@@ -43,6 +46,12 @@ class Usage(NamedTuple):
     seconds: float
     megabytes: float
     own_seconds: float
+
+
+class Round(NamedTuple):
+    small: Usage
+    large: Usage
+    ratio: Usage
 
 
 def run_pass(text: str, module: Module, _: Path) -> object:
@@ -73,18 +82,9 @@ def all_steps() -> dict[str, Step]:
 STEPS = all_steps()
 
 
-def in_fork(function: Callable[[], Result]) -> Result | None:
-    """None if it fails, which it has then said on standard error."""
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.get_context("fork").Process(target=lambda: sender.send(function()))
-    process.start()
-    sender.close()
-    try:
-        return receiver.recv()
-    except EOFError:
-        return None
-    finally:
-        process.join()
+def in_fork(function: Callable[[], Result]) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function).result()
 
 
 def peak_megabytes() -> float:
@@ -92,66 +92,44 @@ def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def run_step(name: str, module: Module, path: Path) -> tuple[float, float]:
-    """The step's seconds, and the process's peak."""
-    if name == "deschedule" or name.startswith("emit=schedule"):
-        module.schedule = hlo_opt.HloSchedule.as_written(module)
-    started = time.process_time()
-    STEPS[name](module, path)
-    return time.process_time() - started, peak_megabytes()
-
-
-def measure(names: list[str], path: Path, limit: int) -> dict[str, Usage]:
-    """Of the steps that end within `limit` seconds."""
+def run_job(name: str, path: Path) -> Usage:
     idle, started = peak_megabytes(), time.process_time()
     module = hlo_opt.load(path)
-    reading, reading_peak = time.process_time() - started, peak_megabytes()
-    resource.setrlimit(resource.RLIMIT_CPU, (limit + round(reading),) * 2)
-    usages = {}
-    for name in names:
-        if result := in_fork(partial(run_step, name, module, path)):
-            seconds, peak = result
-            usages[name] = Usage(reading + seconds, max(peak, reading_peak) - idle, seconds)
-    return usages
+    if name == "deschedule" or name.startswith("emit=schedule"):
+        module.schedule = hlo_opt.HloSchedule.as_written(module)
+    read = time.process_time()
+    STEPS[name](module, path)
+    ended = time.process_time()
+    return Usage(ended - started, peak_megabytes() - idle, ended - read)
 
 
-def measure_at(
-    shape: str, size: int, names: list[str], rounds: int, limit: int
-) -> dict[str, Usage]:
-    """Medians over the rounds."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "large.hlo"
-        in_fork(lambda: path.write_text(module_text(shape, size)))
-        runs = [in_fork(partial(measure, names, path, limit)) or {} for _ in range(rounds)]
-    return {
-        name: Usage(*map(statistics.median, zip(*[run[name] for run in runs], strict=True)))
-        for name in names
-        if all(name in run for run in runs)
-    }
+def one_round(name: str, small: Path, large: Path) -> Round:
+    paths = [small] * SMALL_RUNS + [large] + [small] * SMALL_RUNS
+    runs = [in_fork(partial(run_job, name, path)) for path in paths]
+    after = runs.pop(SMALL_RUNS)
+    before = Usage(*map(statistics.mean, zip(*runs, strict=True)))
+    ratio = Usage(*(b / max(a, 0.01) for a, b in zip(before, after, strict=True)))
+    return Round(before, after, ratio)
 
 
-def warm_up(names: list[str]) -> None:
-    """Run each step on a small module, so that all that it imports is in place."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "small.hlo"
-        path.write_text(module_text("chain", 200))
-        for name in names:
-            run_step(name, hlo_opt.load(path), path)
+def measure(name: str, small: Path, large: Path, growth: float, rounds: int) -> Round:
+    results = [one_round(name, small, large)]
+    if results[0].ratio.seconds > DOUBTFUL * growth:
+        results += [one_round(name, small, large) for _ in range(rounds - 1)]
+    return sorted(results, key=lambda result: result.ratio.seconds)[len(results) // 2]
 
 
-def print_row(label: str, small: Usage | None, large: Usage | None, target: float) -> bool:
-    """Whether the target is met."""
-    if small is None or large is None:
-        print(f"{label:38}failed, or ran out of time")
-        return False
-    seconds, megabytes, own = (b / max(a, 0.01) for a, b in zip(small, large, strict=True))
-    is_met = max(seconds, megabytes) <= target
+def write_module(path: Path, shape: str, size: int) -> None:
+    path.write_text(module_text(shape, size))
+
+
+def print_row(label: str, small: Usage, large: Usage, ratio: Usage) -> None:
     print(
-        f"{label:38}{small.seconds:7.2f}{large.seconds:7.2f}{seconds:6.1f}"
-        f"{small.megabytes:8.0f}{large.megabytes:7.0f}{megabytes:6.1f}"
-        f"{small.own_seconds:8.2f}{large.own_seconds:7.2f}{own:6.1f}{'' if is_met else '  MISSED'}"
+        f"{label:38}{small.seconds:7.2f}{large.seconds:7.2f}{ratio.seconds:6.1f}"
+        f"{small.megabytes:8.0f}{large.megabytes:7.0f}{ratio.megabytes:6.1f}"
+        f"{small.own_seconds:8.2f}{large.own_seconds:7.2f}{ratio.own_seconds:6.1f}",
+        flush=True,
     )
-    return is_met
 
 
 def main() -> None:
@@ -160,8 +138,7 @@ def main() -> None:
     parser.add_argument("--steps", nargs="+", default=["*"], metavar="GLOB", help=" ".join(STEPS))
     parser.add_argument("--shapes", nargs="+", default=list(SHAPES), choices=SHAPES)
     parser.add_argument("--sizes", nargs=2, type=int, default=[40_000, 400_000], metavar="N")
-    parser.add_argument("--rounds", nargs=2, type=int, default=[3, 1], help="at each size")
-    parser.add_argument("--limit", type=int, default=300, help="the most seconds for one step")
+    parser.add_argument("--rounds", type=int, default=5, help="for a row near the target")
     arguments = parser.parse_args()
     names = [n for n in STEPS if any(fnmatch.fnmatch(n, glob) for glob in arguments.steps)]
     if not names:
@@ -169,21 +146,26 @@ def main() -> None:
 
     gc.disable()  # as in the commands
     warnings.simplefilter("ignore", hlo_opt.HloWarning)
-    warm_up(names)
     first, second = arguments.sizes
-    target, met = TARGET * second / first, 0
+    growth, ratios = second / first, []
     print(f"{first:,} -> {second:,} instructions")
-    print(f"{'':38}{'seconds':>14} ratio{'megabytes':>15} ratio{'step alone':>15} ratio")
-    for shape in arguments.shapes:
-        sys.stdout.flush()
-        small, large = (
-            measure_at(shape, size, names, rounds, arguments.limit)
-            for size, rounds in zip(arguments.sizes, arguments.rounds, strict=True)
-        )
+    print(
+        f"{'':38}{'seconds':>14} ratio{'megabytes':>15} ratio{'step alone':>15} ratio", flush=True
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = Path(folder, "small.hlo"), Path(folder, "large.hlo")
+        write_module(small, "chain", 200)
         for name in names:
-            met += print_row(f"{shape:6}{name}", small.get(name), large.get(name), target)
-    total = len(names) * len(arguments.shapes)
-    print(f"\n{met} of {total} take at most {target:g} times the time and the memory")
+            run_job(name, small)  # so that all that it imports is in place
+        for shape in arguments.shapes:
+            for path, size in (small, first), (large, second):
+                in_fork(partial(write_module, path, shape, size))
+            for name in names:
+                result = measure(name, small, large, growth, arguments.rounds)
+                print_row(f"{shape:6}{name}", *result)
+                ratios.append(result.ratio)
+    verdict("growth in time, worst", max(r.seconds for r in ratios), TARGET * growth)
+    verdict("growth in memory, worst", max(r.megabytes for r in ratios), TARGET * growth)
 
 
 if __name__ == "__main__":
