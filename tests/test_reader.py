@@ -339,3 +339,24 @@ def test_an_all_reduce_of_nothing():
     hlo_opt.optimize(module, "simplify,schedule")
     assert "%r = () all-reduce()" in hlo_opt.to_text(hlo_opt.from_proto(hlo_opt.to_proto(module)))
     assert hlo_opt.cost(module).to_dict()["totals"]["flops"] == 0
+
+
+@pytest.mark.parametrize(
+    "extra", ["T(],128)", "T([8],128)", "T(8,,128)", "S(1,)", "SC(0,4)", "SC(:4)", "SC()", 'D(")']
+)
+def test_a_damaged_layout_is_refused(extra):
+    shape = f"f32[8,128]{{1,0:{extra}}}"
+    header = f"HloModule m, entry_computation_layout={{({shape})->f32[8,128]}}"
+    texts = {
+        4: entry(f"  %p = {shape} parameter(0)"),
+        1: entry("p = f32[8,128] parameter(0)", header),
+    }
+    for line, text in texts.items():
+        with pytest.raises(hlo_opt.HloError) as caught:
+            hlo_opt.parse(text)
+        assert caught.value.line == line
+
+
+def test_comments_within_a_layout():
+    module = hlo_opt.parse(entry("p = f32[8,8]{1,0:T( *, /*a*/4 )SC(0: /*:*/ )} parameter(0)"))
+    assert module.entry.root.shape.text == "f32[8,8]{1,0:T(*,4)SC(0:)}"

@@ -39,7 +39,7 @@ _TOKEN_NAMES = {
     "DIM_LABELS": "labels such as b01f_01io->b01f",
     "DIMENSIONS": "sizes such as [2,3]",
     "LAYOUT_KEY": "a layout attribute such as T(8,128)",
-    "LAYOUT_ARGUMENTS": "'('",
+    "LAYOUT_ARGUMENTS": "a list such as (8,128)",
     "ROW_RECORD": "'{'",
 }
 _DEPTH_CHANGES = {

@@ -23,8 +23,13 @@ def integer(token: Token, word: str = "") -> int:
 
 def list_items(text: str, separator: str = ",") -> list[str]:
     """The items of a token that is a list, without the comments among them."""
-    text = re.sub(r"/\*[\s\S]*?\*/|//.*", " ", text) if "/" in text else text
-    return [word for item in text.split(separator) if (word := item.strip("[]() \t\r\n"))]
+    text = without_comments(text)
+    inside = text[1:-1] if text.startswith(("[", "(")) else text
+    return [item.strip() for item in inside.split(separator)] if inside.strip() else []
+
+
+def without_comments(text: str) -> str:
+    return re.sub(r"/\*[\s\S]*?\*/|//[^\r\n]*", " ", text) if "/" in text else text
 
 
 def integers(token: Token | None, separator: str = ",") -> Ints:

@@ -1,10 +1,13 @@
 """Turns the grammar's shapes and layouts into the IR's, as Lark reduces them."""
 
+from lark import Token
+
 from hlo_opt.diagnostics import HloError
 from hlo_opt.ir.element_types import ELEMENT_TYPES
 from hlo_opt.ir.shapes import (
     COMBINED,
     UNBOUNDED,
+    Ints,
     Layout,
     ProgramShape,
     Shape,
@@ -12,7 +15,7 @@ from hlo_opt.ir.shapes import (
     buffer_shape,
     tuple_shape,
 )
-from hlo_opt.text.tokens import Children, integer, integers, list_items
+from hlo_opt.text.tokens import Children, integer, integers, list_items, without_comments
 
 _LAYOUT_FIELDS = {
     "L": "tail_alignment",
@@ -53,15 +56,15 @@ class ShapeRules:
         return Layout(integers(order), **{key: value for extra in extras for key, value in extra})
 
     def layout_extra(self, children: Children) -> list[tuple[str, object]]:
-        key, *arguments = children
+        key, *written = children
+        arguments = [a.update(value=without_comments(a)) for a in written]
         if key == "D":  # sparse levels, which XLA reads and drops
             return []
         if key == "T":
             tiles = [a.update(value=a.replace("*", str(COMBINED))) for a in arguments]
             return [("tiles", tuple(map(integers, tiles)))]
         if key == "SC":
-            splits = [integers(a.update(value=a.replace(":", ","))) for a in arguments]
-            return [("splits", tuple((split[0], split[1:]) for split in splits if split))]
+            return [("splits", tuple(map(_split, arguments)))]
         words = list_items(arguments[0])
         if (
             len(arguments) != 1
@@ -80,3 +83,10 @@ class ShapeRules:
         if not parameters.is_tuple:
             raise HloError("expected the parameters' shapes in parentheses")
         return ProgramShape(parameters.elements, result)
+
+
+def _split(token: Token) -> tuple[int, Ints]:
+    dimension, colon, indices = token[1:-1].partition(":")
+    if not colon:
+        raise HloError("expected a split such as SC(0:4,8)", token.start_pos)
+    return integer(token, dimension.strip()), integers(token.update(value=indices))
