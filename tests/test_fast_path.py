@@ -72,3 +72,16 @@ def test_over_damaged_input(seed):
 def test_what_xla_prints_needs_no_statement_from_the_grammar(name, monkeypatch):
     monkeypatch.delattr(syntax, "parse_statement")
     assert hlo_opt.load(TESTDATA / name).instruction_count > 10
+
+
+@pytest.mark.parametrize("dropped", ["slice={[0:2]}", "async_group_id=0", "calls=%other"])
+def test_a_dropped_attribute_takes_nothing_with_it(dropped):
+    text = f"""ENTRY %main {{
+  %v = f32[4]{{0}} parameter(0)
+  %start = ((f32[4]{{0}}), f32[2]{{0}}, s32[]) slice-start(%v), slice={{[0:2]}}
+  ROOT %done = f32[2]{{0}} slice-done(%start), {dropped},control-predecessors={{%v}}
+}}
+"""
+    assert "slice-done(%start), control-predecessors={%v}" in outcome(text, True)[0]
+    damaged = text.replace(",control-predecessors={%v}", ", *")
+    assert "unexpected '*'" in outcome(damaged, True)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hlo_opt.diagnostics import HloError, did_you_mean, warn
-from hlo_opt.ir.attributes import Attributes
+from hlo_opt.ir.attributes import Attributes, Field
 from hlo_opt.ir.creation import site_of, without_usual_order
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.names import Names
@@ -85,6 +85,9 @@ class Body:
         if opcode in ("async-update", "async-done"):
             # Older releases repeat these from the start.
             repeated = {"calls", THREAD, *(own_keys(wrapped) - OPCODES[opcode].schema.keys())}
+            for item in written:
+                if item.key in repeated:  # parsing it proves that nothing else goes with it
+                    self._assembler.attributes.value(Field(item.key, "text"), item)
             written = [item for item in written if item.key not in repeated]
         if wrapped and opcode == "async-start":
             decoded, callees = self._wrap(name, wrapped, shape, written, offset)
