@@ -154,3 +154,11 @@ def test_the_manual_states_each_limit():
     constants = {**vars(limits), **vars(cloning)}
     values = [value for name, value in constants.items() if name.startswith("MAX_")]
     assert [value for value in values if f"| {value:,}" not in page] == []
+
+
+def test_a_proto_whose_convolution_repeats_a_dimension():
+    line = "c = f32[1,1,1] convolution(f32[1,1,1] a, f32[1,1,1] b), dim_labels=b0f_0io->b0f"
+    text = hlo_opt_command("--emit=hlo-pbtxt", stdin=line + ", window={size=1}").stdout
+    axis = "output_spatial_dimensions: 1"
+    run = hlo_opt_command(stdin=text.replace(axis, f"{axis} {axis}"))
+    assert (run.returncode, "the dimensions repeat" in run.stderr) == (1, True)

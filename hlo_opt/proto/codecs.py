@@ -181,7 +181,8 @@ def _read_dim_labels(proto: Message) -> ConvolutionDimensions:
     values = _values(proto, _DIM_LABELS)
     for first, second, spatial in values[:3], values[3:6], values[6:]:
         axes = {first, second, *spatial}
-        if len(axes) != 2 + len(values[2]) or not axes <= set(range(_MAX_LABELS)):
+        are_alike = len(axes) - 2 == len(spatial) == len(values[2])
+        if not are_alike or not axes <= set(range(_MAX_LABELS)):
             raise HloError("the dimensions repeat, are out of range, or differ in number")
     return ConvolutionDimensions(*values)
 

@@ -47,7 +47,7 @@ def write_metadata(proto: Message, fields: Mapping[str, Any]) -> None:
         if key == "profile_type":
             proto.profile_type.extend(value)
         elif key == "metadata_payload":
-            proto.metadata_payload.value = to_bytes(value)
+            proto.metadata_payload.value = to_bytes(value) if isinstance(value, str) else value
         elif key in METADATA_KEYS:
             setattr(proto, key, value)
 

@@ -65,22 +65,32 @@ def read_result_accuracy(record: Record) -> Record:
         return () if fields.get("mode") == "default" else tuple(fields.items())
     bounds = {"atol": 0, "rtol": 0, "ulps": 0}
     bounds.update(_fields(fields["tolerance"], tuple(bounds)))
+    if not all(isinstance(bound, int | float) for bound in bounds.values()):
+        raise HloError("a tolerance is made of numbers")
     return (("tolerance", tuple(bounds.items())),)
 
 
 def write_record(record: Record, separator: str) -> str:
-    def write(value: Any) -> str:
-        if isinstance(value, tuple):
-            is_sizes = value and isinstance(value[0], int)
-            return "x".join(map(str, value)) if is_sizes else write_record(value, separator)
-        # XLA prints six digits. Where those would lose something, we print all.
-        is_short = isinstance(value, float) and float(f"{value:g}") == value
-        return f"{value:g}" if is_short else str(value)
-
     for key, _ in record:
         if not re.fullmatch(f"%?{NAME}", key):  # a proto's statistics may have any names
             raise HloError(f"text cannot hold a field named {key!r}")
-    return "{" + separator.join(f"{key}={write(value)}" for key, value in record) + "}"
+    return "{" + separator.join(f"{k}={_write_value(v, separator)}" for k, v in record) + "}"
+
+
+def _write_value(value: Any, separator: str) -> str:
+    """Any that the grammar reads in a record: sizes, a padding, a record, a word or a number."""
+    match value:
+        case (int(), *_):
+            return "x".join(map(str, value))
+        case ((int(), *_), *_):
+            return "x".join("_".join(map(str, row)) for row in value)
+        case tuple():
+            return write_record(value, separator)
+        case str() if not re.fullmatch(NAME, value):
+            return quote(value)
+        case float() if float(f"{value:g}") == value:
+            return f"{value:g}"  # XLA prints six digits. Where those lose something, we print all
+    return str(value)
 
 
 def checked_metadata(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,9 +107,9 @@ def checked_metadata(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 def write_metadata(fields: Mapping[str, Any]) -> str:
     def write(value: Any) -> str:
-        if isinstance(value, tuple):
+        if isinstance(value, tuple) and isinstance(value[0], int):
             return f"{{{commas(value)}}}"
-        return quote(value) if isinstance(value, str) else str(value)
+        return quote(value) if isinstance(value, str) else _write_value(value, " ")
 
     keys = [*METADATA_KEYS, *(key for key in fields if key not in METADATA_KEYS)]
     return "{" + " ".join(f"{key}={write(fields[key])}" for key in keys if fields.get(key)) + "}"
