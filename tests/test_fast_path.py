@@ -85,3 +85,8 @@ def test_a_dropped_attribute_takes_nothing_with_it(dropped):
     assert "slice-done(%start), control-predecessors={%v}" in outcome(text, True)[0]
     damaged = text.replace(",control-predecessors={%v}", ", *")
     assert "unexpected '*'" in outcome(damaged, True)
+
+
+def test_a_signature_cannot_start_with_a_comma():
+    text = "ENTRY e (, x: f32[]) -> f32[] {\n  x = f32[] parameter(0)\n}\n"
+    assert "unexpected ','" in outcome(text, True)

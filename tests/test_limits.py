@@ -78,9 +78,18 @@ SCALAR = "shape { element_type: F32 }"
             SCALAR + "sharding { type: OTHER iota_reshape_dims: 9999999 iota_transpose_perm: 0 }",
             "1048576 devices",
         ),
+        (
+            SCALAR + "sharding { type: TUPLE tuple_shardings { type: TUPLE tuple_shardings {} } }",
+            "flat",
+        ),
+        (
+            SCALAR + "sharding { type: OTHER tile_assignment_dimensions: 2 last_tile_dims: TUPLE"
+            " iota_reshape_dims: 2 iota_transpose_perm: 0 }",
+            "is manual, replicated",
+        ),
         ("shape { element_type: F32 layout { index_primitive_type: TUPLE } }", "element types"),
     ],
-    ids=["rank", "deep", "deeper", "origin", "devices", "index type"],
+    ids=["rank", "deep", "deeper", "origin", "devices", "nested", "subgroup", "index type"],
 )
 def test_a_proto_past_a_limit(fields, message):
     with pytest.raises(hlo_opt.HloError, match=message):

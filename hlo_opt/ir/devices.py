@@ -102,6 +102,8 @@ class Sharding(_ComparedByMeaning):
             raise HloError(f"[{commas(tiles)}] tiles cannot be spread over {count} devices")
         if len(subgroups) > len(tiles):
             raise HloError("a sharding has more last tile dimensions than tile dimensions")
+        if not set(subgroups) <= {"manual", "replicated", "unreduced"}:
+            raise HloError("a last tile dimension is manual, replicated or unreduced")
 
     @cached_property
     def meaning(self) -> Hashable:
@@ -151,6 +153,8 @@ class TupleSharding(_ComparedByMeaning):
 
     def __init__(self, leaves: Sequence["AnySharding"]) -> None:
         self.leaves = tuple(leaves)
+        if any(isinstance(leaf, TupleSharding) and leaf.leaves for leaf in leaves):
+            raise HloError("a tuple's sharding is flat, with one entry for each array")
 
     @cached_property
     def meaning(self) -> Hashable:

@@ -66,12 +66,6 @@ def named_sharding(mesh: Mesh, parts: dict[str, Any]) -> NamedSharding:
     return NamedSharding(mesh, dimensions, axes, "" if reduction == "sum" else reduction, metadata)
 
 
-def tuple_sharding(leaves: Sequence[AnySharding]) -> TupleSharding:
-    if any(isinstance(leaf, TupleSharding) and leaf.leaves for leaf in leaves):
-        raise HloError("a tuple's sharding is flat, with one entry for each array")
-    return TupleSharding(leaves)
-
-
 def iota_groups(counts: Ints, devices: Iota) -> ReplicaGroups:
     if len(counts) != 2 or math.prod(counts) != device_count(devices):
         raise HloError(f"[{commas(counts)}] is no way to group {device_count(devices)} devices")

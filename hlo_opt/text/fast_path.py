@@ -35,7 +35,7 @@ _LINE = (
     rf"{_BLANKS}(ROOT |)(%|(?!ROOT ))({_NAME}) = ([a-z][^ \n]*+|{_TUPLE}) ([a-z][-a-z0-9]*+)"
     rf"\((?>([^)\n]*+(?:|\).*?))\)(, [-a-z_]++=.*+|(?=\n))){_END}|"
 )
-_PARAMETER_NAME = rf"(?:^|, )%?{_NAME}: "
+_PARAMETER_NAME = rf"(?:^|(?!^), )%?{_NAME}: "
 _OPERAND = (
     rf"(?:/\*index=[0-9]+\*/)?(?:([a-z][^ ]*[\]}}]|{_TUPLE}) )?"
     rf"(%?{NAME})((?:#[0-9]{{1,9}})*)(?:, (?!$)|$)"

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from hlo_opt.diagnostics import HloError
+from hlo_opt.ir.devices import TupleSharding
 from hlo_opt.ir.limits import MAX_TUPLE_PARTS
 from hlo_opt.ir.names import NAME
 from hlo_opt.ir.shapes import ProgramShape, Shape, array_shape, tuple_shape
 from hlo_opt.ir.values import Alias
 from hlo_opt.text import syntax
-from hlo_opt.text.device_syntax import tuple_sharding
 from hlo_opt.text.statements import Brackets
 from hlo_opt.text.strings import unquote
 
@@ -90,7 +90,7 @@ class Shortcuts:
         items = _items(text, "{", r"(?<=\}), (?=\{[a-z])", "}") if text.startswith("{{") else []
         if not items or any(item.startswith("{{") for item in items):
             return None
-        return tuple_sharding([self.parse("sharding", item) for item in items])
+        return TupleSharding([self.parse("sharding", item) for item in items])
 
     def _aliases(self, text: str) -> tuple[Alias, ...] | None:
         if not re.fullmatch(rf"\{{ (?:{_ALIAS}(?:, (?=\{{)| (?=\}})))+\}}", text):

@@ -4,7 +4,7 @@ from typing import Any
 
 from lark import Token
 
-from hlo_opt.ir.devices import Axis, Iota, Mesh, ReplicaGroups
+from hlo_opt.ir.devices import Axis, Iota, Mesh, ReplicaGroups, TupleSharding
 from hlo_opt.ir.shapes import (
     Ints,
 )
@@ -20,7 +20,7 @@ class DeviceRules:
         return device_syntax.tiled_sharding(dict(children))
 
     def tuple_sharding(self, children: Children) -> Any:
-        return device_syntax.tuple_sharding(children)
+        return TupleSharding(children)
 
     def named_sharding(self, children: Children) -> Any:
         return device_syntax.named_sharding(children[0], dict(children[1:]))
