@@ -87,6 +87,13 @@ def test_a_dropped_attribute_takes_nothing_with_it(dropped):
     assert "unexpected '*'" in outcome(damaged, True)
 
 
+@pytest.mark.parametrize("value", ["{a=[2]<=2]}", "{a}", '"a" b'])
+def test_a_renamed_key_takes_only_what_its_old_name_took(value):
+    text = f'ENTRY e {{\n  x = f32[] custom-call(), custom_call_target="t", opaque={value}\n}}\n'
+    assert outcome(text, True) == outcome(text, False)
+    assert "error" in outcome(text, True)
+
+
 def test_a_signature_cannot_start_with_a_comma():
     text = "ENTRY e (, x: f32[]) -> f32[] {\n  x = f32[] parameter(0)\n}\n"
     assert "unexpected ','" in outcome(text, True)

@@ -69,6 +69,8 @@ def _modern_attribute(item: Written) -> Written | None:
         raise HloError(f"'{key}' is retired; {_GONE_KEYS[key]}", offset)
     if key == "async_group_id" and not text.isdecimal():
         raise HloError(f"'{key}' must be a number", offset)
+    if key == "opaque" and not text.startswith(('"', "'")):
+        raise HloError(f"'{key}' must be a string", offset)
     if key in _GONE_KEYS or key == "async_group_id":
         return None
     if key == "is_cross_program_prefetch":
