@@ -28,6 +28,7 @@ def assert_error(marked, message, **options):
         ("x = f32[4] parameter(0@]", "unexpected ']'; expected ')'"),
         ("x = @f33[4] parameter(0)", "unknown element type 'f33'; did you mean 'f32'?"),
         ("x = @f32[4]{1,0} parameter(0)", "layout {1,0} does not fit a shape of rank 1"),
+        ("x = @f32[4]{0:T(-1)} parameter(0)", "a tile cannot have a negative size"),
         ("x = f32@[99999999999999999999999] parameter(0)", "does not fit in 64 bits"),
         (X + "y = f32[4] abs(@z)", "operand 'z' is not defined"),
         (X + "y = f32[4] abs(f32[5] @x)", "'x' has the shape f32[4], not f32[5]"),

@@ -342,7 +342,8 @@ def test_an_all_reduce_of_nothing():
 
 
 @pytest.mark.parametrize(
-    "extra", ["T(],128)", "T([8],128)", "T(8,,128)", "S(1,)", "SC(0,4)", "SC(:4)", "SC()", 'D(")']
+    "extra",
+    ["T(],128)", "T([8],128)", "T(8,,128)", "T(*2)", "S(1,)", "SC(0,4)", "SC(:4)", "SC()", 'D(")'],
 )
 def test_a_damaged_layout_is_refused(extra):
     shape = f"f32[8,128]{{1,0:{extra}}}"

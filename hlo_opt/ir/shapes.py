@@ -11,7 +11,7 @@ from hlo_opt.ir.element_types import ELEMENT_TYPES, kind_of
 from hlo_opt.ir.limits import MAX_DIMENSION, MAX_NESTING, MAX_RANK, MAX_TUPLE_PARTS
 
 UNBOUNDED = -1  # a dimension written `?`
-COMBINED = -1  # a tile dimension written `*`
+COMBINED = -(2**63)  # a tile dimension written `*`, as protos hold it
 POINTER_BYTES = 8
 TOO_MANY_PARTS = f"a tuple may hold at most {MAX_TUPLE_PARTS} shapes, at all depths together"
 
@@ -160,6 +160,8 @@ def array_shape(
     elif sorted(layout.minor_to_major) != list(range(len(dimensions))):
         order = commas(layout.minor_to_major)
         raise HloError(f"layout {{{order}}} does not fit a shape of rank {len(dimensions)}")
+    elif any(size < 0 and size != COMBINED for tile in layout.tiles for size in tile):
+        raise HloError("a tile cannot have a negative size")
     return _intern(element_type, dimensions, dynamic, layout, ())
 
 

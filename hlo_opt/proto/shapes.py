@@ -5,7 +5,6 @@ from functools import lru_cache
 from hlo_opt.diagnostics import HloError
 from hlo_opt.ir.element_types import ELEMENT_TYPES
 from hlo_opt.ir.shapes import (
-    COMBINED,
     UNBOUNDED,
     Layout,
     ProgramShape,
@@ -16,7 +15,7 @@ from hlo_opt.ir.shapes import (
 )
 from hlo_opt.proto.messages import Message, message_class, pool
 
-_NO_SIZE = -(2**63)  # a dimension `?`, or a tile dimension `*`
+_NO_SIZE = -(2**63)  # a dimension `?`
 _TYPE_NAMES: dict[int, str] = {
     value.number: value.name.lower().removesuffix("_type")
     for value in pool().FindEnumTypeByName("xla.PrimitiveType").values
@@ -96,7 +95,7 @@ def _read_layout(proto: Message) -> Layout:
         raise HloError("a layout's index and pointer types must be element types")
     return Layout(
         tuple(proto.minor_to_major),
-        tuple(tuple(COMBINED if n == _NO_SIZE else n for n in t.dimensions) for t in proto.tiles),
+        tuple(tuple(tile.dimensions) for tile in proto.tiles),
         proto.tail_padding_alignment_in_elements or 1,
         index_type,
         pointer_type,
@@ -110,7 +109,7 @@ def _read_layout(proto: Message) -> Layout:
 def _write_layout(proto: Message, layout: Layout) -> None:
     proto.minor_to_major.extend(layout.minor_to_major)
     for tile in layout.tiles:
-        proto.tiles.add(dimensions=[_NO_SIZE if n == COMBINED else n for n in tile])
+        proto.tiles.add(dimensions=tile)
     proto.tail_padding_alignment_in_elements = layout.tail_alignment
     proto.index_primitive_type = _TYPE_NUMBERS.get(layout.index_type, 0)
     proto.pointer_primitive_type = _TYPE_NUMBERS.get(layout.pointer_type, 0)

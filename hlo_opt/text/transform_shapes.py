@@ -61,8 +61,7 @@ class ShapeRules:
         if key == "D":  # sparse levels, which XLA reads and drops
             return []
         if key == "T":
-            tiles = [a.update(value=a.replace("*", str(COMBINED))) for a in arguments]
-            return [("tiles", tuple(map(integers, tiles)))]
+            return [("tiles", tuple(map(_tile, arguments)))]
         if key == "SC":
             return [("splits", tuple(map(_split, arguments)))]
         words = list_items(arguments[0])
@@ -83,6 +82,10 @@ class ShapeRules:
         if not parameters.is_tuple:
             raise HloError("expected the parameters' shapes in parentheses")
         return ProgramShape(parameters.elements, result)
+
+
+def _tile(token: Token) -> Ints:
+    return tuple(COMBINED if word == "*" else integer(token, word) for word in list_items(token))
 
 
 def _split(token: Token) -> tuple[int, Ints]:
