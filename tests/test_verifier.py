@@ -85,6 +85,10 @@ REFUSED = [
     (f"f32[2,4] gather(m, at), {GATHER}, slice_sizes={{1,4}}", "[1,4] does not fit in [4,3]"),
     (f"f32[2,3] gather(m, at), {GATHER}, slice_sizes={{2,3}}", "only collapse a slice size of 1"),
     (
+        f"f32[2,3] gather(m, at), {GATHER.replace('{1}', f'{{{2**63}}}')}, slice_sizes={{1,3}}",
+        "must be distinct dimensions",
+    ),
+    (
         f"f32[4,3] scatter(m, at, m), update_window_dims={{1}}, {SCATTER}, to_apply=sum",
         "one window for each index",
     ),

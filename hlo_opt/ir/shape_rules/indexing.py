@@ -103,7 +103,7 @@ def _gather(site: Site) -> Shape:
     axes = _ascending(site, "offset_dims")
     require(len(axes) == len(offsets), f"it needs {counted(len(offsets), 'offset dimension')}")
     for axis, size in zip(axes, offsets, strict=True):
-        sizes.insert(axis, size)
+        sizes.insert(min(axis, len(sizes)), size)  # an axis out of range is refused below
     result = sized(operand.element_type, sizes)
     axes_of(result, axes, "offset_dims")
     return result
