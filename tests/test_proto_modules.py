@@ -420,3 +420,13 @@ def test_random_damage_gives_an_error_or_a_module_that_can_be_written():
             assert hlo_opt.to_text(module)
             assert hlo_opt.to_proto(module)
     assert 10 < loaded < 140
+
+
+@pytest.mark.parametrize("sizes", ["{{1,2},{3,4}}", "{{1},{2}}"])
+def test_slice_sizes_that_a_proto_would_cut_differently_are_refused(sizes):
+    text = entry(f"""m = f32[4,4] parameter(0)
+        at = (s32[], s32[]) parameter(1)
+        p = collective-permute(m, m, at, at), source_target_pairs={{{{0,1}}}}, slice_sizes={sizes}
+    """)
+    with pytest.raises(hlo_opt.HloError, match="do not fit its start indices"):
+        hlo_opt.to_proto(hlo_opt.parse(text))

@@ -26,7 +26,9 @@ from hlo_opt.text.sugar import wrapped_opcode
 # Text needs a key under which to show the callees of an opcode that we don't know.
 UNKNOWN_CALLEES_KEY = "called_computations"
 
-_SETTLED_LATER = frozenset(("compare", "collective-permute", "collective-permute-start", "outfeed"))
+# What a proto holds of these opcodes' attributes depends on their operands.
+PERMUTES = "collective-permute", "collective-permute-start"
+DEPEND_ON_OPERANDS = frozenset(("compare", "outfeed", *PERMUTES))
 
 
 class Form(NamedTuple):
@@ -128,7 +130,9 @@ class InstructionReader:
         leftovers = self._finder.find(proto, places.paths)
         self.report(leftovers, f"{opcode} '{name}'")
         attributes = Attributes(opcode_row(opcode).schema, values, None, leftovers)
-        return Form(opcode, shape, attributes, opcode in OPCODES and opcode not in _SETTLED_LATER)
+        return Form(
+            opcode, shape, attributes, opcode in OPCODES and opcode not in DEPEND_ON_OPERANDS
+        )
 
     def _check_opcode(self, opcode: str) -> None:
         if not re.fullmatch(NAME, opcode):
@@ -154,14 +158,18 @@ class InstructionReader:
             warn(message, source=self._source)
 
 
-def _cut(sizes: Sequence[int], operands: Sequence[Shape]) -> tuple[tuple[int, ...], ...]:
+def slice_ranks(operands: Sequence[Shape]) -> list[int]:
     """An in-place permute has a list of sizes for each tuple of start indices."""
-    ranks = [
+    return [
         len(node.elements)
         for starts in operands[2:3]
         for node in starts.nodes()
         if node.elements and not node.elements[0].is_tuple
     ]
+
+
+def _cut(sizes: Sequence[int], operands: Sequence[Shape]) -> tuple[tuple[int, ...], ...]:
+    ranks = slice_ranks(operands)
     if sum(ranks) != len(sizes):
         raise HloError("its slice sizes do not fit its start indices")
     remaining: Iterator[int] = iter(sizes)

@@ -11,15 +11,18 @@ from hlo_opt.ir.shapes import ProgramShape
 from hlo_opt.ir.values import UnknownCallees
 from hlo_opt.proto import releases
 from hlo_opt.proto.attributes import Places, writing
-from hlo_opt.proto.instruction_reader import UNKNOWN_CALLEES_KEY
+from hlo_opt.proto.instruction_reader import (
+    DEPEND_ON_OPERANDS,
+    PERMUTES,
+    UNKNOWN_CALLEES_KEY,
+    slice_ranks,
+)
 from hlo_opt.proto.leftovers import restore
 from hlo_opt.proto.messages import Message, message_class, within_limits
 from hlo_opt.proto.notes import StoredMetadata, write_metadata, write_tables
 from hlo_opt.proto.numbering import Numbering, ProtoHint, unique_names
 from hlo_opt.proto.sequences import write_sequences
 from hlo_opt.proto.shapes import write_program_shape, write_shape
-
-_DEPEND_ON_OPERAND = frozenset(("compare", "outfeed"))
 
 
 def write_module(proto: Message, module: Module) -> list[tuple[str, int | None]]:
@@ -81,8 +84,8 @@ class _Writer:
         for member in computation.instructions:
             opcode = member.opcode
             key: tuple[object, ...] = opcode, member.shape, member.attributes
-            if opcode in _DEPEND_ON_OPERAND:
-                key += (member.operands[0].shape,)
+            if opcode in DEPEND_ON_OPERANDS:
+                key += tuple([operand.shape for operand in member.operands])
             try:
                 data = forms.get(key) or self._form(member, key)
                 if member.metadata:
@@ -173,6 +176,10 @@ def _as_xla_needs(instruction: Instruction, was_proto: bool) -> Attributes:
         return attributes.replace(literal=laid_out)
     if opcode == "outfeed" and "outfeed_shape" not in attributes:
         return attributes.replace(outfeed_shape=instruction.operands[0].shape)
+    if opcode in PERMUTES and attributes["slice_sizes"]:
+        ranks = slice_ranks([operand.shape for operand in instruction.operands])
+        if [*map(len, attributes["slice_sizes"])] != ranks:
+            raise HloError("a proto cannot hold slice_sizes that do not fit its start indices")
     if opcode == "scan" and "is_associative" not in attributes and not was_proto:
         return attributes.replace(is_associative=False)
     if opcode not in OPCODES and isinstance(attributes.get(UNKNOWN_CALLEES_KEY), UnknownCallees):
