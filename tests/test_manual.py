@@ -142,8 +142,8 @@ def test_the_examples_for_maintainers():
     exec(f"from dataclasses import dataclass\n{example}", names)
     module = hlo_opt.parse(MODULE.replace("multiply(weights, batch)", "copy(weights)"))
     assert hlo_opt.optimize(module, names["DropCopies"]())[0].facts == {"dropped": 1}
-    # The others are quotations.
-    source = "".join(path.read_text() for path in REPOSITORY.glob("hlo_opt/**/*.py"))
+    # The others are the lines that this test adds to a copy of the package.
+    source = (REPOSITORY / "tests/test_new_opcode.py").read_text()
     assert [text for text in fragments if text != example and text.strip() not in source] == []
 
 
