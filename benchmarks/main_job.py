@@ -38,7 +38,7 @@ def measure(path: Path, passes: str, rounds: int) -> Usage:
 
 
 def main() -> None:
-    corpus, rounds = corpus_and_rounds(__doc__, rounds=9)
+    corpus, rounds = corpus_and_rounds(__doc__, rounds=15)
     subprocess.run([PEER, "verify", str(SMALL)], stdout=subprocess.DEVNULL, check=True)
     with tempfile.TemporaryDirectory() as folder:
         models = list(flattened(corpus / "models", Path(folder)))
@@ -48,7 +48,7 @@ def main() -> None:
             verdict("time over XLA's, geometric mean", statistics.geometric_mean(times), target)
             verdict("time over XLA's, worst", max(times), target)
             verdict("resident memory over XLA's, worst", max(memories), 1.5)
-    verdict("time over XLA's on ten lines", measure(SMALL, LIKE_XLA, 5 * rounds).seconds, 0.6)
+    verdict("time over XLA's on ten lines", measure(SMALL, LIKE_XLA, 3 * rounds).seconds, 0.6)
 
 
 if __name__ == "__main__":

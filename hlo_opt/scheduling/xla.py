@@ -13,6 +13,7 @@ from hlo_opt.scheduling.depth_first import busiest_first, operands_first
 from hlo_opt.scheduling.greedy import most_freed_first
 
 ALGORITHMS = "list", "dfs", "post-order"  # a tie goes to the earlier
+_SMALL = 50  # instructions; larger computations seldom repeat
 
 Orders = dict[Computation, list[int]]
 
@@ -56,13 +57,26 @@ class _Program:
 
     def __init__(self, model: MemoryModel) -> None:
         self.model = model
-        self._graphs: list[Numbered] = [f.graph for f in model.values.first_frames.values()]
+        # Flattening leaves thousands of copies of a few small computations.
+        self._originals: dict[Computation, Computation] = {}
+        self._graphs: list[Numbered] = []
+        by_kind: dict[Hashable, Computation] = {}
+        for computation, frame in model.values.first_frames.items():
+            is_small = len(computation) <= _SMALL and not running_callees(computation)
+            original = by_kind.setdefault(_kind(computation) if is_small else frame, computation)
+            self._originals[computation] = original
+            if original is computation:
+                self._graphs.append(frame.graph)
 
     @cached_property
     def _plain_orders(self) -> Orders:
         return {graph.computation: operands_first(graph) for graph in self._graphs}
 
     def orders(self, algorithm: str) -> Orders:
+        found = self._orders_of_originals(algorithm)
+        return {computation: found[original] for computation, original in self._originals.items()}
+
+    def _orders_of_originals(self, algorithm: str) -> Orders:
         if algorithm == "list":
             return {graph.computation: most_freed_first(graph) for graph in self._graphs}
         plain = self._plain_orders
