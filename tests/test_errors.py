@@ -26,6 +26,7 @@ def assert_error(marked, message, **options):
     ("body", "message"),
     [
         ("x = f32[4] parameter(0@]", "unexpected ']'; expected ')'"),
+        (X + "y = f32[4]{0} @` abs(x)", "unexpected '`'; expected a name"),
         ("x = @f33[4] parameter(0)", "unknown element type 'f33'; did you mean 'f32'?"),
         ("x = @f32[4]{1,0} parameter(0)", "layout {1,0} does not fit a shape of rank 1"),
         ("x = @f32[4]{0:T(-1)} parameter(0)", "a tile cannot have a negative size"),

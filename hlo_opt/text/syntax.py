@@ -18,12 +18,11 @@ from hlo_opt.text.transform_shapes import ShapeRules
 from hlo_opt.text.transform_statements import StatementRules
 from hlo_opt.text.transform_values import ValueRules
 
-# A parser for each group, loaded when first needed: a small module may need only the first.
+# A parser for each group, loaded when first needed: what XLA prints needs only the first.
 _RULE_GROUPS = {
-    "shapes": "shape layout shapes program_shape",
-    "values": "literal integer real word words string ints int_lists record metadata slice padding"
-    " dim_labels aliases donors backend_config frontend_attributes",
-    "rarer-values": "sharding replica_groups domain shaped_literal origin",
+    "fragments": "shape layout shapes program_shape literal integer real word words string ints"
+    " int_lists record metadata slice padding dim_labels aliases donors backend_config"
+    " frontend_attributes sharding replica_groups domain shaped_literal origin",
     "statements": "next_header next_table_row next_computation_head next_instruction"
     " next_computation_tail lone_instruction value computations",
 }
@@ -88,7 +87,7 @@ def _parse(rule: str, text: str, start: int, whole: str) -> tuple[Any, int]:
                 raise HloError(problem, token.start_pos)
         return state.feed_eof(), end
     except lark.UnexpectedInput as error:
-        raise _explain(parser, error, text, end, whole) from None
+        raise _explain(parser, error, state.accepts(), text, end, whole) from None
 
 
 @cache
@@ -121,9 +120,14 @@ def _cache_file(group: str) -> str | bool:
 
 
 def _explain(
-    parser: lark.Lark, error: lark.UnexpectedInput, text: str, stop: int, whole: str
+    parser: lark.Lark,
+    error: lark.UnexpectedInput,
+    names: set[str],
+    text: str,
+    stop: int,
+    whole: str,
 ) -> HloError:
-    """`stop` is where the parser was told that its input ends."""
+    """`names` are the terminals that would have fitted. `stop` is where the input was to end."""
     token = getattr(error, "token", None)
     offset = stop if token is not None and token.type == "$END" else error.pos_in_stream or 0
     at_end = offset == len(text)
@@ -131,7 +135,6 @@ def _explain(
         offset = len(text.rstrip())
     word = re.match(r"%?[-.\w]{1,40}|.?", text[offset : offset + 41], re.S)
     found = word[0] if word else ""
-    names = getattr(error, "expected", None) or getattr(error, "allowed", None) or ()
     if text.startswith("/*", offset) or (found in ('"', "'") and "STRING" in names):
         what = "comment" if found == "/" else "string"
         return HloError(f"this {what} is never closed{TRUNCATED}", offset)
