@@ -163,6 +163,7 @@ class Silent(hlo_opt.Pass):
         ("optimize(module, ['cse', Nameless])", TypeError, "an instance of Pass"),
         ("optimize(module, Nameless())", TypeError, "needs a class attribute 'name'"),
         ("optimize(module, Silent())", TypeError, "'silent' must return an Outcome"),
+        ("HloSchedule(text)", TypeError, "module must be a Module"),
         ("DependencyOrdering(text)", TypeError, "module must be a Module"),
         ("SequentialOrdering(text)", TypeError, "schedule must be an HloSchedule"),
         ("verify(None)", TypeError, "not NoneType"),

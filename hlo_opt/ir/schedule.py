@@ -3,13 +3,10 @@
 import heapq
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
-from hlo_opt.diagnostics import HloError
+from hlo_opt.diagnostics import HloError, require_type
 from hlo_opt.ir.graph import Computation, Instruction, is_in_order
-
-if TYPE_CHECKING:
-    from hlo_opt.ir.module import Module
+from hlo_opt.ir.module import Module
 
 
 class HloSchedule:
@@ -18,12 +15,13 @@ class HloSchedule:
     Assign it to `module.schedule` to make it the module's own.
     """
 
-    def __init__(self, module: "Module") -> None:
+    def __init__(self, module: Module) -> None:
+        require_type("module", module, Module, "a Module")
         self.module = module
         self._sequences: dict[Computation, list[Instruction]] = {}
 
     @classmethod
-    def as_written(cls, module: "Module") -> "HloSchedule":
+    def as_written(cls, module: Module) -> "HloSchedule":
         """The schedule that runs each computation's instructions in their written order."""
         schedule = cls(module)
         fused, _ = schedule._callees()
