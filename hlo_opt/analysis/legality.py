@@ -1,4 +1,4 @@
-"""What a pass may merge, remove, rewrite, inline or move. Every built-in pass asks here.
+"""What a pass may merge, remove, rewrite, inline, move or clone. Every built-in pass asks here.
 
 In any module, side effects, control edges and annotations must survive. In a compiled one, so must
 every layout, and so must the copies and the order that keep values which share a buffer apart.
@@ -11,20 +11,27 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from hlo_opt.analysis.ordering import DependencyOrdering
 from hlo_opt.diagnostics import HloError
+from hlo_opt.ir import custom_calls
 from hlo_opt.ir.creation import site_of
 from hlo_opt.ir.edit import OWNERS, WIDE
 from hlo_opt.ir.effects import with_communication, with_effects
 from hlo_opt.ir.element_types import kind_of
 from hlo_opt.ir.graph import Computation, Instruction
-from hlo_opt.ir.module import Module
+from hlo_opt.ir.module import Module, callees_first
 from hlo_opt.ir.opcodes import (
+    COLLECTIVE,
+    COMMUNICATES,
+    CONTINUING_OPCODES,
     CONTROL_FLOW_OPCODES,
     IDLE_OPCODES,
     OPCODES,
     READS_LAYOUT,
     SAME_STORAGE_OPCODES,
+    STARTING_OPCODES,
     opcode_row,
+    with_trait,
 )
 from hlo_opt.ir.shape_rules import check_shape
 from hlo_opt.ir.shapes import Shape
@@ -32,10 +39,12 @@ from hlo_opt.ir.traversal import post_order
 
 if TYPE_CHECKING:
     from hlo_opt.memory.dataflow import Frame, Values
-    from hlo_opt.memory.hazards import Storage
+    from hlo_opt.memory.hazards import Hazard, Storage
     from hlo_opt.memory.live_ranges import Orders
 
 Edges = dict[int, list[int]]  # by instruction: those that must stay before it
+
+RECOMPUTED = "recomputed"  # the frontend attribute of a clone that saves memory
 
 # A back end matches the computations of these by their form.
 _RUNS_KERNEL = OWNERS | {"custom-call"}
@@ -45,6 +54,8 @@ _MANUAL_NAMES = "xla.sdy.manual_computation_body", "shmap_body"
 _MERGED_WITHOUT_OPERANDS = frozenset({"constant", "partition-id", "replica-id"})
 _MIXES_TYPES = frozenset({"convert", "bitcast-convert", "dot", "tuple", "conditional", "reduce"})
 _INLINEABLE = "frontend_attributes", (("inlineable", "true"),)
+_COMMUNICATING = with_trait(COMMUNICATES) | with_trait(COLLECTIVE)
+_NEVER_CLONED = IDLE_OPCODES | STARTING_OPCODES | CONTINUING_OPCODES
 _SHAPE = attrgetter("shape")
 
 
@@ -62,11 +73,11 @@ class Legality:
 
     def look_at_storage(self) -> "Legality":
         """Call this before any edit, if you will ask what may be replaced."""
-        _ = self._storage
+        _ = self.storage
         return self
 
     @cached_property
-    def _storage(self) -> "Storage | None":
+    def storage(self) -> "Storage | None":
         return _storage_of(self._module, self._values) if self.is_compiled else None
 
     @cached_property
@@ -97,6 +108,8 @@ class Legality:
         marks = dict(instruction.attributes["frontend_attributes"])
         if "MUST_FUSE" in marks:
             return "MUST_FUSE"
+        if RECOMPUTED in marks:
+            return "recomputed"
         if not (
             instruction.operands
             or instruction.opcode in _MERGED_WITHOUT_OPERANDS
@@ -118,7 +131,7 @@ class Legality:
         """
         if not self.layout_may_change(old, new, tiles):
             return "layout"
-        storage = self._storage
+        storage = self.storage
         if storage is None:
             return None
         if kernel := self.kernels.get(old.parent):
@@ -144,20 +157,20 @@ class Legality:
 
     def are_interchangeable(self, a: Instruction, b: Instruction) -> bool:
         """Whether any user of one may read the other, which has the same value."""
-        is_output = self._storage and any(map(self._storage.is_output, (a, b)))
+        is_output = self.storage and any(map(self.storage.is_output, (a, b)))
         return not (is_output or self.why_not_replaced(a, b) or self.why_not_replaced(b, a))
 
     def note_replaced(self, old: Instruction, new: Instruction) -> None:
         """Call this for each replacement, since `new` inherits what `old` was bound by."""
-        if self._storage:
-            self._storage.note_replaced(old, new)
+        if self.storage:
+            self.storage.note_replaced(old, new)
 
     def why_not_read_later(self, instruction: Instruction) -> str | None:
         """The reason that its value may be gone after its present users."""
-        if self._storage and self._storage.is_shared(instruction):
+        if self.storage and self.storage.is_shared(instruction):
             return "written in place"
         # The compiler has given out the addresses in such a space for these very live ranges.
-        if self._storage and self._storage.is_in_other_space(instruction):
+        if self.storage and self.storage.is_in_other_space(instruction):
             return "memory space"
         return None
 
@@ -176,11 +189,11 @@ class Legality:
         """Whether a fusion may take a repeated operand once."""
         # A custom kernel, and an alias, refer to operands by position.
         is_fixed = "output_to_operand_aliasing" in fusion.attributes or _is_custom(fusion)
-        return not (is_fixed or (self._storage and self._storage.is_shared(fusion)))
+        return not (is_fixed or (self.storage and self.storage.is_shared(fusion)))
 
     def can_merge_outputs(self, fusion: Instruction) -> bool:
         """Whether the users of two equal results of a fusion may all read the first."""
-        storage = self._storage
+        storage = self.storage
         if storage and (storage.is_output(fusion) or self.why_not_read_later(fusion)):
             return False
         return "output_to_operand_aliasing" not in fusion.attributes
@@ -249,15 +262,44 @@ class Legality:
             and self._signatures[callee] == [i.shape.plain for i in (*site.operands, site)]
         )
 
+    # Cloning.
+
+    def can_clone(self, instruction: Instruction, with_loops: bool = False) -> bool:
+        """Whether a second run, at any later step, gives the same result and does nothing else.
+
+        Whoever clones it must see to it that its operands have not been overwritten by then.
+        Only `with_loops` is the answer ever yes for a call, a loop or a conditional.
+        """
+        from hlo_opt.memory.sizes import DEFAULT_SPACE, memory_space
+
+        if instruction in self.effects or instruction.has_control_edges:
+            return False
+        shapes = [leaf for i in (instruction, *instruction.operands) for leaf in i.shape.leaves()]
+        # Another memory space must not grow, and its compiler may have given out the addresses.
+        if not all(shape.is_array and memory_space(shape) == DEFAULT_SPACE for shape in shapes):
+            return False
+        inside = [i for callee in callees_first(instruction.callees) for i in callee]
+        refused = _NEVER_CLONED if with_loops else _NEVER_CLONED | CONTROL_FLOW_OPCODES
+        return instruction.opcode not in refused and all(map(_is_pure, (instruction, *inside)))
+
+    def can_add_steps(self, caller: Instruction) -> bool:
+        """Whether its callees may get other instructions than they have."""
+        return caller.opcode not in _RUNS_KERNEL and caller.callees[0] not in self.kernels
+
     # Moving.
 
-    def required_order(self, values: "Values", orders: "Orders") -> dict[Computation, Edges]:
-        """What a new schedule must keep of these orders, besides operand and control edges."""
+    def required_order(
+        self, values: "Values", orders: "Orders", of_writes: bool = True
+    ) -> dict[Computation, Edges]:
+        """What a new schedule must keep of these orders, besides operand and control edges.
+
+        Without `of_writes`, the caller sees to the order of accesses to shared buffers.
+        """
         edges: dict[Computation, Edges] = defaultdict(lambda: defaultdict(list))
         for frame, chains in _chains_in_other_spaces(values, orders).items():
             for chain in chains:
                 _link(pairwise(chain), edges[frame.graph.computation])
-        if storage := self._storage:
+        if storage := self.storage:
             # Every device must meet its collectives in one order, or they wait for each other.
             ordered = self.effects | with_communication(self._module)
             for frame in storage.values.frames:
@@ -265,15 +307,36 @@ class Legality:
                 order, found = orders[computation], edges[computation]
                 is_fixed = computation in storage.unfollowed
                 _link(pairwise(n for n in order if is_fixed or instructions[n] in ordered), found)
-                _link(_around_writes(storage, frame, order), found)
+                _link(_around_writes(storage, frame, order) if of_writes else (), found)
                 _link(_around_groups(instructions, order), found)
         return {computation: dict(found) for computation, found in edges.items() if found}
 
-    def order_of_accesses(self) -> Iterator[tuple[Instruction, Instruction]]:
+    def add_storage_edges(self) -> None:
+        """Some copies were left out because of the order. Let control edges say so too."""
+        ordering = DependencyOrdering(self._module)
+        pairs = [pair for pair in self._order_of_accesses() if not ordering.executes_before(*pair)]
+        for earlier, later in pairs:
+            later.add_control_predecessor(earlier)
+
+    def storage_edges(self) -> Iterator[tuple[Instruction, Instruction]]:
+        """The control edges from what uses a shared buffer to what overwrites it."""
+        has_edges = any(i.has_control_edges for c in self._module.computations for i in c)
+        storage = self.storage if has_edges else None
+        for frame in storage.values.frames if storage else ():
+            assert storage
+            graph, accesses = frame.graph, storage.accesses(frame)
+            for later, earlier_ones in graph.control_predecessors.items():
+                writes = set(accesses[later].writes if later in accesses else ())
+                for earlier in earlier_ones:
+                    held = tuple([frame.held[n] for n in (earlier, *graph.inputs[earlier])])
+                    if not writes.isdisjoint(map(storage.buffer_of.get, storage.arrays(held))):
+                        yield graph.instructions[earlier], graph.instructions[later]
+
+    def _order_of_accesses(self) -> Iterator[tuple[Instruction, Instruction]]:
         """Pairs that must run in this order, as they do now, since one overwrites a buffer."""
         from hlo_opt.memory.live_ranges import current_orders
 
-        if storage := self._storage:
+        if storage := self.storage:
             orders = current_orders(self._module, storage.values)
             for frame in storage.values.frames:
                 instructions = frame.graph.instructions
@@ -321,11 +384,28 @@ class Legality:
         return known[instruction]
 
 
+def hazards_of(module: Module) -> "list[Hazard]":
+    """Under the module's schedule. Without one, any order that the edges allow may run."""
+    from hlo_opt.memory.live_ranges import current_orders
+
+    storage = _storage_of(module, None)
+    runs_before = None if module.schedule else DependencyOrdering(module).executes_before
+    return storage.hazards(current_orders(module, storage.values), runs_before)
+
+
 def _storage_of(module: Module, values: "Values | None") -> "Storage":
     from hlo_opt.memory.dataflow import Numbering, Values
     from hlo_opt.memory.hazards import Storage
 
     return Storage(module, values or Values(module.entry, Numbering()))
+
+
+def _is_pure(instruction: Instruction) -> bool:
+    opcode, traits = instruction.opcode, custom_calls.custom_call_row(instruction).traits
+    if opcode == "custom-call":
+        is_marker = traits >= {custom_calls.SAME_VALUE, custom_calls.SAME_STORAGE}
+        return is_marker or custom_calls.PURE in traits
+    return opcode in OPCODES and opcode not in _COMMUNICATING
 
 
 def _holds_buffer(shape: Shape) -> bool:

@@ -18,6 +18,13 @@ def optimize(
     module: Loadable, passes: str | Pass | Iterable[str | Pass], *, verify: bool = True
 ) -> list[PassStatistics]:
     """Run passes in place: a string as `--passes` takes it, or a list of those and of passes."""
+    steps = passes_of(passes)
+    module = load(module, verify)
+    with working_on(module):
+        return list(run_passes(Analyses(module), steps, verify))
+
+
+def passes_of(passes: str | Pass | Iterable[str | Pass]) -> list[Pass]:
     steps: list[Pass] = []
     for item in (
         passes if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]
@@ -29,9 +36,7 @@ def optimize(
             steps.append(item)
         else:
             raise TypeError(f"the pass {type(item).__name__} needs a class attribute 'name'")
-    module = load(module, verify)
-    with working_on(module):
-        return list(run_passes(Analyses(module), steps, verify))
+    return steps
 
 
 def verify(module: Loadable) -> None:

@@ -130,3 +130,10 @@ def built_in_device(name: str) -> Device | None:
     """`TPU v5e`, `tpu_v5e` and `v5e` are the same."""
     short = re.sub(r"^(tpu|nvidia)[-_ ]?", "", name.lower())
     return DEVICES.get(short) or DEVICES.get(f"tpu-{short}")
+
+
+def device_of_kind(kind: str) -> Device | None:
+    """For a name as JAX gives it, such as `NVIDIA H100 80GB HBM3` or `TPU v5 lite`."""
+    words = kind.lower().replace(" lite", "e").replace("tpu ", "tpu-")
+    words = "tpu-v5p" if words == "tpu-v5" else words
+    return next((DEVICES[word] for word in re.split(r"[ ]|-(?!v)", words) if word in DEVICES), None)

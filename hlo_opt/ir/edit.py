@@ -13,6 +13,7 @@ from hlo_opt.ir.metadata import Metadata
 from hlo_opt.ir.module import Module, callees_first
 from hlo_opt.ir.names import Names
 from hlo_opt.ir.opcodes import OPCODES, OWNS_CALLEE, with_trait
+from hlo_opt.ir.schedule import HloSchedule
 from hlo_opt.ir.shapes import Shape
 
 MAX_ADDED_INSTRUCTIONS = 1_000_000
@@ -91,11 +92,12 @@ class Editor:
         old: Instruction,
         operands: Sequence[Instruction],
         *,
+        name: str | None = None,
         into: Computation | None = None,
         before: Instruction | None = None,
     ) -> Instruction:
         """A copy without control edges. A fusion or an async start gets a copy of its body too."""
-        new = self._copy(old, operands, None, into, before)
+        new = self._copy(old, operands, name and self.names.fresh(name), into, before)
         if old.opcode in OWNERS:
             self.unshare([new], set(callees_first(old.callees)), OWNERS)
         return new
@@ -106,14 +108,19 @@ class Editor:
         """A copy with the name and the callees of `old`, whose computation is about to go."""
         return self._copy(old, operands, old.name, into, None)
 
+    def add_computation(self, name: str) -> Computation:
+        """An empty one. It needs a root."""
+        computation = Computation(self._computation_names.fresh(name))
+        self.module.add(computation)
+        return computation
+
     def clone_computation(self, original: Computation) -> Computation:
         """A copy that shares the original's callees, and copies its sequence if it has one."""
-        clone = Computation(self._computation_names.fresh(f"{original.name}.clone"))
+        clone = self.add_computation(f"{original.name}.clone")
         clone.attributes, clone.offset = original.attributes, original.offset
         clone.hint = original.hint
         copies = self.copy_into(clone, original, {})
         clone.root = copies[original.root]
-        self.module.add(clone)
         schedule = self.module.schedule
         if schedule is not None and original in schedule:
             schedule.set_sequence(clone, [copies[old] for old in schedule.sequence(original)])
@@ -221,6 +228,46 @@ class Editor:
         new = self.add(old, *parts, name=name, into=into, before=before)
         new.hint = old.hint
         return new
+
+
+def copy_module(module: Module) -> tuple[Module, dict[Instruction, Instruction]]:
+    """A module that shares nothing with it that can be edited, and each instruction's copy."""
+    computations: dict[Computation, Computation] = {}
+    copies: dict[Instruction, Instruction] = {}
+    for original in callees_first(module.computations):
+        computations[original] = own = Computation(original.name)
+        own.attributes, own.offset, own.hint = original.attributes, original.offset, original.hint
+        for old in original.instructions:
+            operands = tuple([copies[operand] for operand in old.operands])
+            callees = tuple([computations[callee] for callee in old.callees])
+            parts = old.opcode, old.shape, operands, old.attributes, callees, old.metadata
+            copies[old] = new = Instruction(own, old.name, *parts, old.offset)
+            new.hint = old.hint
+            for earlier in old.control_predecessors:
+                new.add_control_predecessor(copies[earlier])
+        own.root = copies[original.root]
+    ordered = map(computations.__getitem__, module.computations)
+    copy = Module(module.name, computations[module.entry], ordered)
+    for field in "attributes", "stage", "platform", "stack_tables", "source", "hint":
+        setattr(copy, field, getattr(module, field))
+    if module.schedule is not None:
+        copy.schedule = HloSchedule(copy)
+        for original in module.schedule.computations:
+            sequence = map(copies.__getitem__, module.schedule.sequence(original))
+            copy.schedule.set_sequence(computations[original], sequence)
+    return copy, copies
+
+
+def take_over(module: Module, copy: Module) -> None:
+    """Give a module the computations and the schedule of its edited copy."""
+    old = module.computations
+    for computation in copy.computations:
+        module.add(computation)
+    module.entry, module.schedule = copy.entry, copy.schedule
+    for computation in old:
+        module.remove(computation)
+    if module.schedule is not None:
+        module.schedule.module = module
 
 
 def require_room(

@@ -29,7 +29,7 @@ class BackEnd(NamedTuple):
 
 BACK_ENDS = {
     "cpu": BackEnd(64, True),
-    "gpu": BackEnd(256, True),
+    "gpu": BackEnd(256, True, margin_bytes=1024),
     # A TPU's compiler is closed, and takes more than its text shows. The margin is a fit.
     "tpu": BackEnd(16384, False, table_alignment=512, margin_percent=3, margin_bytes=2 << 20),
 }
@@ -80,6 +80,14 @@ class BufferAssignment:
         external = parameters.union(outputs)
         self._lenders = [buffer for buffer in buffers if not external.isdisjoint(buffer)]
         self._temporaries = [buffer for buffer in buffers if external.isdisjoint(buffer)]
+        # A tuple's table of pointers shares its space with nothing. A TPU's are not in the block.
+        elsewhere = {*flatten(entry.held[entry.graph.root]), *parameters, *fixed, *aliasing.same_as}
+        tuples = [
+            [v] for v, shape in enumerate(values.shapes) if shape.is_tuple and v not in grouped
+        ]
+        tuples += [buffer for buffer in self._shared if values.shapes[buffer[0]].is_tuple]
+        tables = [values.shapes[b[0]].byte_size for b in tuples if elsewhere.isdisjoint(b)]
+        self._tables = sorted(tables, reverse=True) * (module.platform != "tpu")
         self._is_alone = {buffer[0] for buffer in alone}
         self._sharing: dict[int, list[tuple[int, bool]]] = {}
 
@@ -101,9 +109,14 @@ class BufferAssignment:
             ends[old] = starts[new] - 1
         # XLA tries the largest first and the longest lived first, and keeps the smaller block.
         by_size = sorted(chunks, key=lambda c: (-c.size, c.spans[0][0] - c.spans[0][1]))
-        by_life = sorted(chunks, key=lambda c: (c.spans[0][0] - c.spans[-1][1], -c.size))
+        by_life = sorted(
+            chunks, key=lambda c: (c.spans[0][0] - max(end for _, end in c.spans), -c.size)
+        )
         block = min(_packed(order, self._back_end.alignment) for order in (by_size, by_life))
-        return Assignment(live, overwritten, [v for buffer in homeless for v in buffer], block)
+        for size in self._tables:
+            block += -block % self._back_end.alignment + size
+        in_block = [value for buffer in homeless for value in buffer]
+        return Assignment(live, overwritten, in_block, block)
 
     def total(self, fixed_bytes: int, block_bytes: int) -> int:
         """All that is allocated. Where we cannot be exact, it errs high."""
@@ -113,6 +126,14 @@ class BufferAssignment:
             fixed_bytes + block_bytes + sum(t.byte_size + -t.byte_size % alignment for t in tuples)
         )
         return total + (total * percent // 100 + extra if block_bytes else 0)
+
+    def temporary_sizes(self) -> list[int]:
+        """By value, and 0 for what is in the space of an argument or an output."""
+        temporaries = {value for buffer in self._temporaries for value in buffer}
+        return [size * (value in temporaries) for value, size in enumerate(self.sizes)]
+
+    def overwritable(self, new: int) -> list[int]:
+        return [old for old, is_direct in self._overwritable(new) if is_direct]
 
     def _size(self, buffer: Sequence[int]) -> int:
         return max([self.sizes[value] for value in buffer])
@@ -173,20 +194,33 @@ class BufferAssignment:
         _, starts, ends = live
         free = {buffer[0] for buffer in buffers if buffer[0] in self._is_alone}
         pairs = [pair for buffer in buffers for pair in pairwise(buffer)]
-        for new in sorted(free, key=lambda value: (starts[value], ends[value], value)):
-            for old, is_direct in self._overwritable(new):
+        values = [value for buffer in buffers for value in buffer]
+        values.sort(key=lambda value: (starts[value], ends[value], self._rank[value], value))
+        # XLA's clock ticks once for each value that starts or ends, and it breaks ties by that.
+        events: list[tuple[int, bool, int, int]] = []
+        for new in values:
+            for old, is_direct in self._overwritable(new) if new in self._is_alone else ():
                 if is_direct and old in free and ends[old] == starts[new]:
                     free.remove(old)
                     overwritten[new] = old
                     pairs.append((old, new))
+                    events.append((starts[new], False, len(events), old))
                     break
+            events.append((starts[new], False, len(events), new))
+        for value in values:
+            if value in free or value not in self._is_alone:
+                events.append((max(ends[value], starts[value]), True, len(events), value))
+        ticks: dict[int, list[int]] = {value: [] for value in values}
+        for tick, (*_, value) in enumerate(sorted(events)):
+            ticks[value].append(tick)
         chunks = groups(pairs)
         grouped = {value for chunk in chunks for value in chunk}
         chunks += [buffer for buffer in buffers if buffer[0] not in grouped]
+        firsts = [min(chunk, key=ticks.__getitem__) for chunk in chunks]
         return [
-            _Chunk(self._size(chunk), sorted([(starts[v], ends[v]) for v in chunk]))
-            for chunk in sorted(
-                chunks, key=lambda chunk: self._rank[min(chunk, key=starts.__getitem__)]
+            _Chunk(self._size(chunk), sorted([(ticks[v][0], ticks[v][1]) for v in chunk]))
+            for _, _, chunk in sorted(
+                zip(map(self._rank.__getitem__, firsts), firsts, chunks, strict=True)
             )
         ]
 

@@ -75,6 +75,16 @@ class Footprint:
         ]
         return BufferAssignment(self.model, sizes, entry.outputs)
 
+    @cached_property
+    def temporary_sizes(self) -> list[int]:
+        """By value: the bytes that it adds to `peak_bytes` for as long as it is live."""
+        return self.assignment.temporary_sizes() if self.assignment else self.sizes
+
+    def overwritable(self, new: int) -> list[int]:
+        """The values that it goes over, if one of them dies where it is made."""
+        found = [old for values in self.reuse.candidates_by_value.get(new, ()) for old in values]
+        return found + self.assignment.overwritable(new) if self.assignment else found
+
     def sizes_in(self, space: int) -> list[int]:
         """By value: the bytes that it takes in that memory space."""
         here = {shape: size * (memory_space(shape) == space) for shape, size in self._sizes.items()}
@@ -117,6 +127,13 @@ class Footprint:
             starts[value], ends[value] = 0, last_step
         gaps = reuse.early.gaps(ranges, overwritten)
         return StorageRanges(steps, starts, ends, gaps, overwritten)
+
+    def assigned_ranges(self, orders: Orders) -> StorageRanges:
+        """As the module's compiler has them, if we know that one."""
+        if self.assignment is None:
+            return self.ranges(orders)
+        assigned = self.assignment.assign(orders)
+        return StorageRanges(*assigned.live, [], assigned.overwritten)
 
     def usage_in(self, space: int, ranges: StorageRanges, sizes: list[int]) -> list[int]:
         steps, starts, ends, gaps, _ = ranges

@@ -81,6 +81,12 @@ class Storage:
             return True
         return not self.buffer_of.keys().isdisjoint(self.arrays_of(instruction) or ())
 
+    @cached_property
+    def fixed_buffers(self) -> set[int]:
+        """Those of a parameter or of control flow. Others are only chains of updates in place."""
+        values = (*self.values.phis, *[value for value, _ in self.values.parameters])
+        return {self.buffer_of[value] for value in values if value in self.buffer_of}
+
     def is_output(self, instruction: Instruction) -> bool:
         return not self._output_set.isdisjoint(self.arrays_of(instruction) or ())
 

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 from hlo_opt.analysis.legality import Legality
-from hlo_opt.analysis.ordering import DependencyOrdering
 from hlo_opt.ir.module import Module
-from hlo_opt.ir.schedule import HloSchedule
 from hlo_opt.passes.framework.base import Outcome, Pass
 
 
@@ -19,18 +17,8 @@ class Deschedule(Pass):
     def run(self, module: Module) -> Outcome:
         changed = module.schedule is not None
         if module.schedule is not None and module.is_compiled:
-            _keep_what_storage_needs(module, module.schedule)
+            Legality(module).add_storage_edges()
+            for computation in module.schedule.computations:
+                computation.reorder(module.schedule.sequence(computation))
         module.schedule = None
         return Outcome(changed)
-
-
-def _keep_what_storage_needs(module: Module, schedule: HloSchedule) -> None:
-    """Some copies were left out because of the order. Control edges now have to stand for it."""
-    ordering = DependencyOrdering(module)
-    pairs = [
-        pair for pair in Legality(module).order_of_accesses() if not ordering.executes_before(*pair)
-    ]
-    for earlier, later in pairs:
-        later.add_control_predecessor(earlier)
-    for computation in schedule.computations:
-        computation.reorder(schedule.sequence(computation))

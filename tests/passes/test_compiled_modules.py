@@ -6,7 +6,7 @@ import pytest
 from support import TESTDATA, entry
 
 import hlo_opt
-from hlo_opt.passes.framework.storage_check import hazards_of
+from hlo_opt.analysis.legality import hazards_of
 
 COMPILED = TESTDATA / "compiled"
 SCHEDULED = "HloModule m, is_scheduled=true"

@@ -21,6 +21,7 @@ PASSES = {
     "deschedule": ("deschedule", "Deschedule"),
     "extract": ("extract", "Extract"),
     "flatten-call-graph": ("flatten_call_graph", "FlattenCallGraph"),
+    "rematerialize": ("rematerialize", "Rematerialize"),
     "schedule": ("schedule", "Schedule"),
     "simplify": ("simplify", "Simplify"),
     "tuple-simplifier": ("tuple_simplifier", "TupleSimplifier"),
@@ -29,6 +30,7 @@ XLA_NAMES = {
     "constant_folding": "constant-folding",
     "hlo-descheduler": "deschedule",
     "hlo-memory-scheduler": "schedule",
+    "rematerialization": "rematerialize",
 }
 _PLACEHOLDERS: dict[object, str] = {
     bool: "true|false",

@@ -6,14 +6,12 @@ know that a kernel can overwrite its operand where we cannot tell.
 
 from collections import Counter
 
-from hlo_opt.analysis.ordering import DependencyOrdering
+from hlo_opt.analysis.legality import hazards_of
 from hlo_opt.diagnostics import HloError
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.shapes import Shape
-from hlo_opt.memory.dataflow import Numbering, Values
-from hlo_opt.memory.hazards import Hazard, Storage
-from hlo_opt.memory.live_ranges import current_orders
+from hlo_opt.memory.hazards import Hazard
 
 
 class StorageCheck:
@@ -34,13 +32,6 @@ class StorageCheck:
         if added:
             raise HloError.collected([h.instructions[0].error(str(h)) for h in added])
         self._known, self._operand_shapes = hazards, shapes
-
-
-def hazards_of(module: Module) -> list[Hazard]:
-    """Under the module's schedule. Without one, any order that the edges allow may run."""
-    values = Values(module.entry, Numbering())
-    runs_before = None if module.schedule else DependencyOrdering(module).executes_before
-    return Storage(module, values).hazards(current_orders(module, values), runs_before)
 
 
 def _operand_shapes(module: Module) -> dict[tuple[Instruction, int], Shape]:

@@ -15,7 +15,7 @@ from hlo_opt.memory.footprint import Footprint
 from hlo_opt.memory.live_ranges import Orders, UsageByFrame
 from hlo_opt.memory.sizes import DEFAULT_SPACE
 from hlo_opt.scheduling.search.local import Budget, Reordering
-from hlo_opt.scheduling.search.view import BufferView, Score, score
+from hlo_opt.scheduling.search.view import FrameView, Score, score
 from hlo_opt.scheduling.xla.choose import XlaSchedules
 
 # What one unit of effort buys: cuts over this many instructions in all.
@@ -201,7 +201,7 @@ class Search:
         negligible = (current.peak - self._floor) // _NEGLIGIBLE_PARTS
         # Values so small that all of them together are negligible only slow the search down.
         least = negligible // len(order) + 1 if len(order) > _NEGLIGIBLE_PARTS else 1
-        view = BufferView(frame, self._footprint, self._sizes, least, current.ranges, edges)
+        view = FrameView(frame, self._footprint, self._sizes, least, current.ranges, edges)
         if frame.callees:
             view.calibrate(order, current.by_frame.tops(frame))
         return Reordering(view, order, negligible)

@@ -17,25 +17,15 @@ Score = tuple[int, float]  # the peak, then how much of the run is spent near it
 
 class BufferView:
     def __init__(
-        self,
-        frame: Frame,
-        footprint: Footprint,
-        sizes: Sequence[int],
-        least_size: int,
-        ranges: StorageRanges,
-        further_edges: Mapping[int, Sequence[int]],
+        self, predecessors: list[list[int]], successors: list[list[int]] | None = None
     ) -> None:
-        graph = frame.graph
-        self.count = count = len(graph)
-        self.predecessors, self.successors = graph.inputs, graph.users
-        if graph.control_predecessors or further_edges:
-            self._add_edges(graph.control_predecessors, further_edges)
+        self.count = count = len(predecessors)
+        self.predecessors = predecessors
+        self.successors = successors or _successors(predecessors)
         # A loop or a branch takes more than its buffers show, so the sweeps leave it in its turn.
-        self.keeps_its_turn = {
-            n for n in frame.callees if graph.instructions[n].opcode in ("while", "conditional")
-        }
-        self._callers = set(frame.callees)
-        self.extra = [0] * count  # what a caller's callees need on top; see `calibrate`
+        self.keeps_its_turn: set[int] = set()
+        self._callers: set[int] = set()
+        self.extra = [0] * count  # what a caller's callees need on top
         # By buffer:
         self.sizes: list[int] = []
         self.definers: list[int] = []
@@ -46,7 +36,23 @@ class BufferView:
         self.uses: list[list[int]] = [[] for _ in range(count)]
         # An instruction, the buffers of which it can overwrite any one, and what that saves.
         self.overwrites: list[tuple[int, list[int], int]] = []
-        self._collect(frame, footprint, sizes, least_size, ranges)
+
+    def add_buffer(self, size: int, definer: int, users: list[int], escapes: bool) -> int:
+        buffer = len(self.sizes)
+        self.sizes.append(size)
+        self.definers.append(definer)
+        self.users.append(users)
+        self.escapes.append(escapes)
+        if definer != BEFORE:
+            self.made[definer] += size
+        for user in users:
+            self.uses[user].append(buffer)
+        return buffer
+
+    def add_caller(self, number: int, extra: int) -> None:
+        self._callers.add(number)
+        self.keeps_its_turn.add(number)
+        self.extra[number] = extra
 
     def profile(self, order: Sequence[int]) -> list[int]:
         """The bytes in use at each position."""
@@ -76,6 +82,28 @@ class BufferView:
             usage[positions[number]] += self.extra[number]
         return usage
 
+
+class FrameView(BufferView):
+    def __init__(
+        self,
+        frame: Frame,
+        footprint: Footprint,
+        sizes: Sequence[int],
+        least_size: int,
+        ranges: StorageRanges,
+        further_edges: Mapping[int, Sequence[int]],
+    ) -> None:
+        graph = frame.graph
+        if graph.control_predecessors or further_edges:
+            super().__init__(_with_edges(graph.inputs, graph.control_predecessors, further_edges))
+        else:
+            super().__init__(graph.inputs, graph.users)
+        self.keeps_its_turn = {
+            n for n in frame.callees if graph.instructions[n].opcode in ("while", "conditional")
+        }
+        self._callers = set(frame.callees)
+        self._collect(frame, footprint, sizes, least_size, ranges)
+
     def calibrate(self, order: Sequence[int], exact: Sequence[int]) -> None:
         """Given the model's own figures by instruction, charge the difference to the callers."""
         profile = self.profile(order)
@@ -85,16 +113,6 @@ class BufferView:
                 outside = exact[number] - counted
             else:
                 self.extra[number] += exact[number] - counted - outside
-
-    def _add_edges(self, *edge_sets: Mapping[int, Sequence[int]]) -> None:
-        self.predecessors = self.predecessors.copy()
-        for later in {number for edges in edge_sets for number in edges}:
-            earlier = [number for edges in edge_sets for number in edges.get(later, ())]
-            self.predecessors[later] = list(dict.fromkeys(self.predecessors[later] + earlier))
-        self.successors = [[] for _ in range(self.count)]
-        for later, earlier in enumerate(self.predecessors):
-            for number in earlier:
-                self.successors[number].append(later)
 
     def _collect(
         self,
@@ -131,12 +149,8 @@ class BufferView:
                     escapes = ends[value] > last_step or value in results
                     if escapes and not is_made_here:
                         continue  # it is there throughout, whatever the order
-                    buffers[value] = buffer = len(self.sizes)
-                    self.sizes.append(sizes[value])
-                    self.definers.append(number if is_made_here else BEFORE)
-                    self.users.append([])
-                    self.escapes.append(escapes)
-                    self.made[number] += sizes[value] * is_made_here
+                    definer = number if is_made_here else BEFORE
+                    buffers[value] = buffer = self.add_buffer(sizes[value], definer, [], escapes)
                 users = self.users[buffer]
                 if self.definers[buffer] != number and not (users and users[-1] == number):
                     users.append(number)
@@ -153,6 +167,22 @@ class BufferView:
                     ]
                     if reusable:
                         self.overwrites.append((number, reusable, self.sizes[reusable[0]]))
+
+
+def _with_edges(inputs: list[list[int]], *more: Mapping[int, Sequence[int]]) -> list[list[int]]:
+    predecessors = inputs.copy()
+    for later in {number for edges in more for number in edges}:
+        earlier = [number for edges in more for number in edges.get(later, ())]
+        predecessors[later] = list(dict.fromkeys(predecessors[later] + earlier))
+    return predecessors
+
+
+def _successors(predecessors: list[list[int]]) -> list[list[int]]:
+    successors: list[list[int]] = [[] for _ in predecessors]
+    for later, earlier in enumerate(predecessors):
+        for number in earlier:
+            successors[number].append(later)
+    return successors
 
 
 def score(usage: Sequence[int], scale: int) -> Score:

@@ -1,0 +1,119 @@
+"""What the hook does to one compile: from a module's proto to the one that XLA goes on with."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from hlo_opt.api.protos import from_proto
+from hlo_opt.cost.hardware import Device
+from hlo_opt.ir.stage import COMPILED
+from hlo_opt.passes.framework.analyses import Analyses
+from hlo_opt.passes.framework.base import Bytes, Pass, Share
+from hlo_opt.passes.framework.pipeline import run_passes
+from hlo_opt.passes.rematerialize import Rematerialize
+from hlo_opt.proto.messages import message_class, to_binary
+from hlo_opt.proto.modules import module_proto
+from hlo_opt.proto.schedules import schedule_proto
+from hlo_opt.rematerialization.versions import remove_barriers
+from hlo_opt.units import format_bytes
+
+# A GPU's autotuner compiles single kernels, under their own names.
+_JAX_NAMES = "jit", "pjit", "pmap"
+_MARGIN_BYTES = 256  # XLA may order the tables of tuples in another way than we do
+
+
+class Compile(NamedTuple):
+    """What the hook did to one module."""
+
+    module: str
+    platform: str
+    peak_bytes_before: int
+    peak_bytes: int
+    extra_time: float  # as predicted; 0.05 is 5% more
+    fits: bool | None  # None without a limit
+    clones: int = 0
+    memory_limit: int | None = None
+
+    def __str__(self) -> str:
+        line = f"{self.module} ({self.platform}): {format_bytes(self.peak_bytes_before)}"
+        if self.peak_bytes != self.peak_bytes_before:
+            line += f" -> {format_bytes(self.peak_bytes)}, predicted time {self.extra_time:+.1%}"
+        if self.memory_limit is not None:
+            line += f", {'fits' if self.fits else 'does not fit'} {format_bytes(self.memory_limit)}"
+        return line
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Settings(NamedTuple):
+    """For one platform."""
+
+    platform: str
+    passes: Sequence[Pass]
+    memory_limit: int | None
+    slowdown: float | None
+    device: Device | None
+
+
+class Transformed(NamedTuple):
+    data: bytes | None  # None to leave the compile as it is
+    record: Compile | None
+
+
+def transform(data: bytes, settings: Settings) -> Transformed:
+    module = from_proto(data, verify=False)
+    module.source = None  # a warning has no file to name
+    module.stage, module.platform = COMPILED, settings.platform
+    is_autotuners = settings.platform == "gpu" and not module.name.startswith(_JAX_NAMES)
+    if module.schedule is None or is_autotuners:
+        return Transformed(None, None)
+    analyses, passes = Analyses(module, device=settings.device), [*settings.passes]
+    saves_memory = settings.memory_limit is not None or settings.slowdown is not None
+    if saves_memory:
+        remove_barriers(module)
+    before = analyses.peak.bytes
+    rows = list(run_passes(analyses, passes, check_shapes=False))
+    if saves_memory and analyses.peak.bytes > (settings.memory_limit or 0):
+        passes.append(_rematerialize(settings))
+        rows += run_passes(analyses, passes[-1:], check_shapes=False)
+    after, facts = analyses.peak.bytes, rows[-1].facts if rows else {}
+    record = Compile(
+        *(module.name, settings.platform, before, after, float(facts.get("extra_time", 0))),
+        fits=None if settings.memory_limit is None else after <= settings.memory_limit,
+        clones=int(facts.get("clones", 0)),
+        memory_limit=settings.memory_limit,
+    )
+    changes = [step for step, row in zip(passes, rows, strict=True) if row.changed]
+    if not changes:
+        return Transformed(None, record)
+    if any(step.edits_graph for step in changes) or saves_memory:
+        proto = module_proto(module)
+    else:
+        proto = message_class("HloModuleProto").FromString(data)
+        proto.schedule.CopyFrom(schedule_proto(module.schedule))
+    _keep_entry_layout(proto)
+    return Transformed(to_binary(proto), record)
+
+
+def _rematerialize(settings: Settings) -> Rematerialize:
+    limit, slowdown = settings.memory_limit, settings.slowdown
+    return Rematerialize(
+        limit=None if limit is None else Bytes(max(limit - _MARGIN_BYTES, 0)),
+        slowdown=None if slowdown is None else Share(slowdown),
+        strict=False,
+    )
+
+
+def _keep_entry_layout(proto: Any) -> None:
+    """XLA takes the entry's layout afresh from the instructions that it gets back.
+
+    On a CPU, only the header says that an argument or a result is in host memory.
+    """
+    entry = next(c for c in proto.computations if c.id == proto.entry_computation_id)
+    declared = proto.host_program_shape
+    for instruction in entry.instructions:
+        if instruction.id == entry.root_id:
+            instruction.shape.CopyFrom(declared.result)
+        elif instruction.opcode == "parameter":
+            instruction.shape.CopyFrom(declared.parameters[instruction.parameter_number])
+    entry.program_shape.CopyFrom(declared)

@@ -1,0 +1,12 @@
+"""Rematerialization: computing arrays again just before they are needed, in place of keeping them.
+
+Each file builds on those above it.
+- `steps.py`: one computation as steps that read, make and overwrite arrays.
+- `plan.py`: a sequence of those steps, in which one may repeat, and the memory that it needs.
+- `evict.py`: adds the repeats that free the most memory for their time.
+- `prune.py`: drops the repeats that a limit does not need.
+- `rewrite.py`: turns a plan into instructions.
+- `planner.py`: takes the plans of a module's computations down to a target together.
+- `scans.py`: chooses afresh what a forward loop stacks for a backward one.
+- `search.py`: tries plans and stacks, and lets the memory model judge each result.
+"""
