@@ -11,6 +11,10 @@ def diff() -> None:
     run_and_exit("diff", "diff", TROUBLE)
 
 
+def reduce() -> None:
+    run_and_exit("reduce", "reduce", TROUBLE)
+
+
 def run() -> None:
     run_and_exit("run", "run")
 

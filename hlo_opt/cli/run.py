@@ -1,27 +1,38 @@
 """The command `hlo-run`."""
 
-import io
+import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import click
 import numpy as np
 
 from hlo_opt.api.files import read_bytes
 from hlo_opt.cli.common import writing
-from hlo_opt.cli.common.command import NO_VERIFY, Command, argument, option
+from hlo_opt.cli.common.command import NO_VERIFY, Command, argument, flag, option
 from hlo_opt.cli.common.inputs import read_module
-from hlo_opt.cli.common.messages import reporting
-from hlo_opt.cli.common.process import BAD_INPUT
+from hlo_opt.cli.common.messages import reporting, tell
+from hlo_opt.cli.common.process import BAD_INPUT, CHECK_FAILED
 from hlo_opt.cli.common.writing import STANDARD_STREAM, refuse_overwriting, require_writable_ending
 from hlo_opt.diagnostics import HloError, Source
+from hlo_opt.interpreter.archives import as_npz, from_npz
 from hlo_opt.interpreter.arrays import Array, flatten, widened
-from hlo_opt.interpreter.program import Program, checked_arguments, random_array
+from hlo_opt.interpreter.program import Program, checked_arguments, input_shapes, random_arguments
 from hlo_opt.interpreter.rules.control_flow import MAX_ITERATIONS
+from hlo_opt.ir.module import Module
 from hlo_opt.ir.shapes import Shape
 
 _WHOLE = click.IntRange(0)
+SECONDS = click.FloatRange(0, 1e9, min_open=True)
 _RUNNING = [
+    option(
+        "--backend",
+        None,
+        "Our interpreter, which is the default, or the real XLA of the installed JAX.",
+        type=click.Choice(["interpreter", "xla"]),
+    ),
+    flag("--compare", "Run on both, and name the first instruction at which they differ."),
+    option("--timeout", "SECONDS", "For each compile and run on XLA. Default: 600.", type=SECONDS),
     option("--seed", "N", "For random arguments and rng. Default: 0.", type=_WHOLE, default=0),
     option(
         "--max-iterations",
@@ -43,6 +54,7 @@ _EXAMPLES = [
     "hlo-run in.hlo",
     "hlo-run in.hlo --input=args.npz -o results.npz",
     "hlo-opt --passes=simplify in.hlo | hlo-run - --seed=7",
+    "hlo-run in.hlo --compare",
 ]
 
 
@@ -53,12 +65,19 @@ def _run(
     target: str | None,
     max_iterations: int,
     no_verify: bool,
+    backend: str | None,
+    compare: bool,
+    timeout: float | None,
 ) -> None:
     """Evaluate a module's entry computation.
 
     INPUT is a file, or - for standard input. In .npz files the arrays are arr_0, arr_1, ...,
-    with tuples flattened in order.
+    with tuples flattened in order. The exit code is 3 if --compare finds a difference.
     """
+    if compare and (backend or target is not None):
+        raise click.UsageError("--compare runs on both back ends, and writes no results")
+    if timeout is not None and not compare and backend != "xla":
+        raise click.UsageError("--timeout is for --backend=xla and --compare")
     if target == STANDARD_STREAM and writing.stdout_is_terminal():
         raise click.UsageError("an .npz file is binary; give -o a path")
     if target == "":
@@ -67,13 +86,21 @@ def _run(
     refuse_overwriting([path, arguments], [target])
     with reporting(on_error=lambda: sys.exit(BAD_INPUT)):
         module = read_module(path, not no_verify)
-        with module.locating_errors():
-            program, generator = Program(module), np.random.default_rng(seed)
+        generator = np.random.default_rng(seed)
+
+        def arrays() -> list[Array]:
+            """Called only once the module is known to fit in memory."""
             if arguments is None:
-                arrays = [random_array(shape, generator) for shape in program.inputs]
+                return random_arguments(module, generator)
+            return read_arguments(arguments, input_shapes(module))
+
+        with module.locating_errors():
+            if compare:
+                sys.exit(_compare(module, arrays, timeout, max_iterations))
+            elif backend == "xla":
+                results = _run_on_xla(module, arrays, timeout)
             else:
-                arrays = read_arguments(arguments, program.inputs)
-            results = flatten(program.run(arrays, lambda: generator, max_iterations))
+                results = flatten(Program(module).run(arrays(), lambda: generator, max_iterations))
         if target is None:
             writing.write_stdout(writing.encode(as_text(results, module.entry.root.shape)))
         elif target == STANDARD_STREAM:
@@ -85,33 +112,40 @@ def _run(
 command = Command(_run, [argument("path", "INPUT")], _GROUPS, _EXAMPLES)
 
 
+def _run_on_xla(
+    module: Module, arrays: Callable[[], list[Array]], timeout: float | None
+) -> list[Array]:
+    from hlo_opt.xla.process import Xla, require_runnable
+
+    with Xla(timeout) as xla:
+        xla.compile(module)
+        require_runnable(module)
+        return xla.run(module, arrays())
+
+
+def _compare(
+    module: Module, arrays: Callable[[], list[Array]], timeout: float | None, max_iterations: int
+) -> int:
+    from hlo_opt.reduce.candidate import Candidate
+    from hlo_opt.reduce.mismatch import AGREEMENT, Comparison
+    from hlo_opt.xla.process import Xla
+
+    gc.enable()  # each cut is a copy of the module
+    with Xla(timeout) as xla:
+        finding = Comparison(xla, max_iterations).first_difference(Candidate(module, arrays))
+    if finding is None:
+        writing.write_stdout(f"{AGREEMENT}\n".encode())
+        return 0
+    tell(HloError(str(finding), finding.instruction.offset, module.source))
+    return CHECK_FAILED
+
+
 def read_arguments(path: str, shapes: Sequence[Shape]) -> list[Array]:
     data = read_bytes(path)
     try:
-        return checked_arguments(shapes, _unpack(data))
+        return checked_arguments(shapes, from_npz(data))
     except HloError as error:
         raise HloError(error.message, source=Source(path, "")) from None
-
-
-def _unpack(data: bytes) -> list[Array]:
-    if not data.startswith(b"PK"):
-        raise HloError("this is not an .npz file; make one with numpy.savez")
-    try:
-        with np.load(io.BytesIO(data), allow_pickle=False) as archive:
-            arrays = dict(archive)
-    except Exception as error:  # zipfile, zlib and numpy each have their own for a damaged file
-        raise HloError(f"cannot read its arrays: {error}") from None
-    names = [f"arr_{number}" for number in range(len(arrays))]
-    if others := [name for name in arrays if name not in names]:
-        raise HloError(f"its arrays must be named arr_0, arr_1, ...; found {others[0]!r}")
-    return [arrays[name] for name in names]
-
-
-def as_npz(results: Sequence[Array]) -> bytes:
-    archive = io.BytesIO()
-    # The format has no names for the types of ml_dtypes; their working types hold them exactly.
-    np.savez(archive, *[a if a.dtype.type.__module__ == "numpy" else widened(a) for a in results])
-    return archive.getvalue()
 
 
 def as_text(results: Sequence[Array], shape: Shape) -> str:

@@ -71,6 +71,12 @@ def shaped_like(shape: Shape, arrays: Sequence[Value]) -> Value:
     return tuple(arrays) if shape.is_tuple else arrays[0]
 
 
+def part_of(value: Value, path: Sequence[int]) -> Value:
+    for index in path:
+        value = value[index]
+    return value
+
+
 def flatten(value: Value) -> list[Array]:
     if isinstance(value, tuple):
         return [array for element in value for array in flatten(element)]

@@ -92,7 +92,11 @@ class Machine:
         return self._finish(self._run(computation, arguments))
 
     def apply(self, op: Instruction, operands: Sequence[Value]) -> Value:
-        return self._finish(self._step(op, operands))
+        return self._finish(self.execute(op, operands))
+
+    def execute(self, op: Instruction, operands: Sequence[Value]) -> Steps:
+        """Each step but those of reducers and their like. A subclass may watch or change them."""
+        return self._step(op, operands)
 
     def _finish(self, first: Steps) -> Value:
         stack, value = [first], None
@@ -128,12 +132,19 @@ class Machine:
             raise op.error(f"cannot run {op.opcode} '{op.name}': {error}") from None
 
     def _run(
-        self, computation: Computation, arguments: Sequence[Value], vectorized: bool = False
+        self,
+        computation: Computation,
+        arguments: Sequence[Value],
+        on_elements: bool = False,
+        vectorized: bool = False,
     ) -> Steps:
         values: dict[Instruction, Value] = {}
         for op, dying in self._plans[computation].steps:
             inputs = arguments if op.opcode == "parameter" else [values[o] for o in op.operands]
-            values[op] = yield from self._step(op, inputs, vectorized)
+            if on_elements:
+                values[op] = yield from self._step(op, inputs, vectorized)
+            else:
+                values[op] = yield from self.execute(op, inputs)
             for operand in dying:
                 del values[operand]
         return values[computation.root]
@@ -142,10 +153,10 @@ class Machine:
         shape = computation.root.shape
         sizes = np.broadcast_shapes(*[array.shape for array in flatten(tuple(arguments))])
         if self._plans[computation].is_vectorized:
-            return _spread((yield from self._run(computation, arguments, True)), sizes)
+            return _spread((yield from self._run(computation, arguments, True, True)), sizes)
         results = [np.empty(sizes, dtype_of(leaf.element_type)) for leaf in shape.leaves()]
         for index in np.ndindex(sizes):
-            value = yield from self._run(computation, [a[(*index, ...)] for a in arguments])
+            value = yield from self._run(computation, [a[(*index, ...)] for a in arguments], True)
             for result, element in zip(results, flatten(value), strict=False):
                 result[index] = element
         return unflatten(shape, iter(results))

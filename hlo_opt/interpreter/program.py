@@ -15,7 +15,7 @@ from hlo_opt.interpreter.rules.control_flow import MAX_ITERATIONS
 from hlo_opt.interpreter.rules.conversions import convert
 from hlo_opt.interpreter.rules.randomness import Entropy
 from hlo_opt.ir.element_types import kind_of
-from hlo_opt.ir.graph import Instruction
+from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.shapes import Shape, commas
 
@@ -31,9 +31,8 @@ class Program:
 
     def __init__(self, module: Module) -> None:
         self._entry = module.entry
-        self._plans = plans_for([module.entry])
-        self._parameters = [parameter.shape for parameter in module.entry.parameters]
-        self.inputs = [leaf for s in self._parameters for leaf in s.leaves() if leaf.is_array]
+        self.plans = plans_for([module.entry])
+        self.inputs = input_shapes(module)
         self._refuse_obstacles(module)
         self._refuse_excess()
 
@@ -41,15 +40,16 @@ class Program:
         self, arrays: Sequence[Array], entropy: Entropy, max_iterations: int = MAX_ITERATIONS
     ) -> Value:
         """The entry's result, given an array for each of `inputs`."""
-        remaining = iter(arrays)
-        arguments = [unflatten(shape, remaining) for shape in self._parameters]
-        return Machine(self._plans, entropy, max_iterations).call(self._entry, arguments)
+        return self.run_on(Machine(self.plans, entropy, max_iterations), arrays)
+
+    def run_on(self, machine: Machine, arrays: Sequence[Array]) -> Value:
+        return machine.call(self._entry, arguments_from(self._entry, arrays))
 
     def _refuse_obstacles(self, module: Module) -> None:
         partitioning = Partitioning(module)
         is_one_device = partitioning.devices == 1 and not partitioning.per_device
         found: dict[tuple[str, str], list[Instruction]] = {}
-        for computation in self._plans:
+        for computation in self.plans:
             for op in computation.instructions:
                 if reason := obstacle(op, is_one_device):
                     found.setdefault((op.opcode, reason), []).append(op)
@@ -63,15 +63,25 @@ class Program:
             raise next(iter(found.values()))[0].error(f"cannot run {'; nor '.join(problems)}")
 
     def _refuse_excess(self) -> None:
-        needed = self._plans[self._entry].peak_bytes + sum(map(array_bytes, self._entry.parameters))
-        available = _memory_bytes()
+        needed = self.plans[self._entry].peak_bytes + sum(map(array_bytes, self._entry.parameters))
+        available = memory_bytes()
         if available is not None and needed > available:
-            largest = max((plan.largest for plan in self._plans.values()), key=array_bytes)
+            largest = max((plan.largest for plan in self.plans.values()), key=array_bytes)
             raise HloError(
                 f"the run needs about {needed / 2**30:,.1f} GiB of memory, and this machine has"
                 f" {available / 2**30:,.1f} GiB; its largest value is '{largest.name}'",
                 largest.offset,
             )
+
+
+def input_shapes(module: Module) -> list[Shape]:
+    """The arrays that it takes, with tuples flattened in order and tokens left out."""
+    return [leaf for p in module.entry.parameters for leaf in p.shape.leaves() if leaf.is_array]
+
+
+def arguments_from(entry: Computation, arrays: Sequence[Array]) -> list[Value]:
+    remaining = iter(arrays)
+    return [unflatten(parameter.shape, remaining) for parameter in entry.parameters]
 
 
 def checked_arguments(shapes: Sequence[Shape], given: Sequence[object]) -> list[Array]:
@@ -116,7 +126,11 @@ def random_array(shape: Shape, generator: np.random.Generator, signed: bool = Fa
     return convert(np.asarray(values), dtype)
 
 
-def _memory_bytes() -> int | None:
+def random_arguments(module: Module, generator: np.random.Generator) -> list[Array]:
+    return [random_array(shape, generator) for shape in input_shapes(module)]
+
+
+def memory_bytes() -> int | None:
     if not hasattr(os, "sysconf"):
         return None
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]

@@ -1,28 +1,32 @@
 """Cuts a small module out of a large one.
 
 The new entry holds one instruction and what feeds it within its computation, with all that they
-call. Each array that comes from further away becomes a parameter.
+call. Each array that comes from further away becomes a parameter, unless it is a constant.
+`hlo-reduce` and `hlo-run --compare` make their cuts with the same `Cut`.
 """
 
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from hlo_opt.diagnostics import HloError, did_you_mean
 from hlo_opt.ir.asynchronous import continues, next_steps
-from hlo_opt.ir.attributes import Attributes
+from hlo_opt.ir.attributes import Alias, Attributes
 from hlo_opt.ir.edit import Editor
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import Module, remove_unreachable
-from hlo_opt.ir.opcodes import OPCODES
+from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES, OPCODES
+from hlo_opt.ir.parts import Part, element_of, through_tuples
 from hlo_opt.ir.schedule import running_order
-from hlo_opt.ir.shapes import Ints
+from hlo_opt.ir.shapes import Ints, ProgramShape, Shape, tuple_shape
 from hlo_opt.ir.shardings import TupleSharding
 from hlo_opt.passes.framework.base import Outcome, Pass, option
 
+_PROPAGATION = [f"allow_spmd_sharding_propagation_to_{side}" for side in ("parameters", "output")]
 # What the header says about the old entry's parameters and result.
 _OUTDATED = (
     *("input_output_alias", "buffer_donor", "alias_passthrough_params", "entry_computation_layout"),
-    *("allow_spmd_sharding_propagation_to_parameters", "allow_spmd_sharding_propagation_to_output"),
+    *_PROPAGATION,
     *("origin_recovery_table", "debug_attributes"),
 )
 _OUTDATED_NOTES = (
@@ -30,8 +34,10 @@ _OUTDATED_NOTES = (
     *("xla.sdy.use_tuple_args", "xla.sdy.tuple_args_shardings", "xla.sdy.tuple_results_shardings"),
 )
 
-# A part of a value that is cut off: the instruction, and a path of tuple positions.
-_Part = tuple[Instruction, Ints]
+# Of a constant, these make another.
+_KEEP_CONSTANT = "broadcast", "copy"
+
+Argument = tuple[int, Ints]  # the number of an entry's parameter, and a path within it
 
 
 @dataclass(frozen=True)
@@ -48,11 +54,13 @@ class Extract(Pass):
         root = _find(module, self.root)
         while later := next_steps(root):  # a start has no value until its done
             root = later[0]
-        entry = _Entry(module, root, _within_reach(root, self.depth)).computation
-        module.add(entry)
-        module.entry = entry
-        remove_unreachable(module, [entry])
-        module.attributes = _header(module.attributes)
+        kept = within_reach(root, self.depth)
+        callers = sole_callers(module) if kept else {}  # a parameter alone stays one
+        cut = Cut(Editor(module), root.parent, kept, module.entry.name, callers, root)
+        entry = cut.computation
+        entry.root = cut.value(root)
+        cut.number_parameters()
+        set_entry(module, entry)
         if module.schedule is not None:
             module.schedule.set_sequence(entry, entry.instructions)
             module.schedule.update()
@@ -83,7 +91,7 @@ def _find(module: Module, path: str) -> Instruction:
     return found[0]
 
 
-def _within_reach(root: Instruction, depth: int | None) -> set[Instruction]:
+def within_reach(root: Instruction, depth: int | None) -> set[Instruction]:
     kept: set[Instruction] = set()
     pending = deque([(root, 0)])
     while pending:
@@ -100,56 +108,90 @@ def _within_reach(root: Instruction, depth: int | None) -> set[Instruction]:
     return kept
 
 
-class _Entry:
-    """Builds the new entry, in the order in which the old computation runs."""
+class Cut:
+    """A new computation with copies of the kept instructions, in the order in which they run.
 
-    def __init__(self, module: Module, root: Instruction, kept: set[Instruction]) -> None:
-        old = root.parent
-        self.computation = Computation(module.entry.name)
+    Ask `value` for what it is to return, make that its root, and then call `number_parameters`.
+    The old computation stays as it is, and the two share their callees.
+    """
+
+    def __init__(
+        self,
+        editor: Editor,
+        old: Computation,
+        kept: Container[Instruction],
+        name: str,
+        callers: Mapping[Computation, Instruction] = {},
+        root: Instruction | None = None,
+    ) -> None:
+        """The constants that `callers` pass in are copied too. `root` is copied whatever it is."""
+        self.computation = Computation(name)
         self.computation.attributes = old.attributes
-        self._editor = Editor(module)
-        self._copies: dict[Instruction, Instruction] = {}
-        self._inputs: dict[_Part, Instruction] = {}
-        self._reads: dict[Instruction, _Part] = {}  # the tuple reads that an input stands for
-        self._models: dict[_Part, Instruction] = {}  # what gives a part its name and notes
-        order = running_order(module.schedule, old)
+        self.copies: dict[Instruction, Instruction] = {}
+        self.sources: dict[Instruction, Part] = {}  # what each new parameter stands for
+        self._editor, self._callers = editor, callers
+        self._inputs: dict[Part, Instruction] = {}
+        self._reads: dict[Instruction, Part] = {}  # the tuple reads that an input stands for
+        self._models: dict[Part, Instruction] = {}  # what gives a part its name and notes
+        order = running_order(editor.module.schedule, old)
+        self._positions = {i: n for n, i in enumerate(dict.fromkeys([*old.parameters, *order]))}
         for instruction in order:
-            if instruction not in kept:
+            if instruction not in kept or instruction.opcode == "parameter":
                 continue
             if instruction.opcode == "get-tuple-element" and instruction is not root:
                 whole = instruction.operands[0]
-                if whole not in self._copies:
+                if whole not in self.copies:
                     source, path = self._reads.get(whole, (whole, ()))
-                    self._reads[instruction] = part = (
-                        source,
-                        (*path, instruction.attributes["index"]),
-                    )
+                    part = source, (*path, instruction.attributes["index"])
+                    self._reads[instruction] = part
                     self._models.setdefault(part, instruction)
                     continue
             self._copy(instruction)
-        self.computation.root = self._value(root)
-        # The old parameters keep their order, so that the same arguments fit.
-        position = {
-            instruction: n for n, instruction in enumerate(dict.fromkeys([*old.parameters, *order]))
-        }
-        parts = [part for part, new in self._inputs.items() if new.opcode == "parameter"]
-        for number, part in enumerate(sorted(parts, key=lambda part: (position[part[0]], part[1]))):
-            parameter = self._inputs[part]
+
+    def value(self, old: Instruction, path: Ints = ()) -> Instruction:
+        """What stands for that part of an old instruction's value."""
+        if old in self.copies:
+            return element_of(self._editor, self.copies[old], path)
+        source, start = self._reads.get(old, (old, ()))
+        return self._input(source, (*start, *path))
+
+    def number_parameters(self) -> list[Instruction]:
+        """The old parameters keep their order, so that the same arguments fit."""
+        places = {new: (self._positions[old], path) for new, (old, path) in self.sources.items()}
+        parameters = sorted(places, key=places.__getitem__)
+        for number, parameter in enumerate(parameters):
             parameter.attributes = parameter.attributes.replace(number=number)
+        return parameters
 
     def _copy(self, old: Instruction) -> None:
-        operands = [self._value(operand) for operand in old.operands]
-        new = self._copies[old] = self._editor.take(old, operands, self.computation)
+        operands = [self.value(operand) for operand in old.operands]
+        new = self.copies[old] = self._editor.take(old, operands, self.computation)
         for earlier in old.control_predecessors:
-            if earlier in self._copies:
-                new.add_control_predecessor(self._copies[earlier])
-
-    def _value(self, old: Instruction) -> Instruction:
-        return self._copies.get(old) or self._input(*self._reads.get(old, (old, ())))
+            if earlier in self.copies:
+                new.add_control_predecessor(self.copies[earlier])
 
     def _input(self, source: Instruction, path: Ints) -> Instruction:
-        if (source, path) in self._inputs:
-            return self._inputs[source, path]
+        if (source, path) not in self._inputs:
+            new = self._constant(source, path) or self._new_input(source, path)
+            self._inputs[source, path] = new
+        return self._inputs[source, path]
+
+    def _constant(self, source: Instruction, path: Ints) -> Instruction | None:
+        first, path = _producer((source, path), self._callers)
+        chain = [first]
+        while chain[-1].opcode in _KEEP_CONSTANT:
+            chain.append(chain[-1].operands[0])
+        if chain[-1].opcode != "constant" or chain[-1].attributes["literal"].is_hidden:
+            return None
+        for old in reversed(chain):
+            if old not in self.copies:
+                operands = [self.copies[operand] for operand in old.operands]
+                # A caller's names may be taken here.
+                copy = self._editor.take if old.parent is source.parent else self._editor.clone
+                self.copies[old] = copy(old, operands, into=self.computation)
+        return element_of(self._editor, self.copies[first], path)
+
+    def _new_input(self, source: Instruction, path: Ints) -> Instruction:
         shape = source.shape.at(path)
         model = self._models.get((source, path)) if path else source
         operands: tuple[Instruction, ...] = ()
@@ -173,12 +215,79 @@ class _Entry:
         attributes = Attributes(OPCODES[opcode].schema, values)
         parts = model or source, opcode, shape, operands, attributes
         new = self._editor.add(*parts, name=name, into=self.computation)
-        self._inputs[source, path] = new
+        if opcode == "parameter":
+            self.sources[new] = source, path
         return new
 
 
-def _header(old: Attributes) -> Attributes:
+def sole_callers(module: Module) -> dict[Computation, Instruction]:
+    """For each computation that is called in just one place."""
+    calls = [
+        (c, site) for own in module.computations for site in own.call_sites for c in site.callees
+    ]
+    counts = Counter(callee for callee, _ in calls)
+    return {callee: site for callee, site in calls if counts[callee] == 1}
+
+
+def arguments_of(site: Instruction, callee: Computation) -> Sequence[Instruction]:
+    """The operands that the callee's parameters get, at first. A reducer gets none whole."""
+    if site.opcode == "conditional":
+        return [site.operands[1 + site.callees.index(callee)]]
+    return site.operands if site.opcode in CONTROL_FLOW_OPCODES or site.opcode == "fusion" else ()
+
+
+def _producer(part: Part, callers: Mapping[Computation, Instruction]) -> Part:
+    """Follows a value back through tuples, and out of callees to which it is always passed."""
+    while True:
+        source, path = part = through_tuples(*part)
+        site = callers.get(source.parent) if source.opcode == "parameter" else None
+        arguments = arguments_of(site, source.parent) if site else ()
+        if site is None or source.attributes["number"] >= len(arguments):
+            return part
+        if site.opcode == "while":
+            body = site.callees[0]
+            kept, place = through_tuples(body.root, path)
+            if kept.opcode != "parameter" or place != path:
+                return part
+        part = arguments[source.attributes["number"]], path
+
+
+def set_entry(
+    module: Module,
+    entry: Computation,
+    parameters: Mapping[Argument, Argument] = {},
+    outputs: Mapping[Ints, Ints] = {},
+) -> None:
+    """Also drops what the new entry does not call, and what the header says of the old one.
+
+    Layouts, aliases and donors stay for the arrays whose new places the two mappings give.
+    """
+    module.add(entry)
+    module.entry = entry
+    remove_unreachable(module, [entry])
+    old = module.attributes
     values = {key: value for key, value in old.items() if key not in _OUTDATED}
     notes = old["frontend_attributes"]
     values["frontend_attributes"] = tuple(note for note in notes if note[0] not in _OUTDATED_NOTES)
-    return Attributes(old.schema, values)
+    donors = [parameters[donor] for donor in old["buffer_donor"] if donor in parameters]
+    values["buffer_donor"] = tuple(donors)
+    values["input_output_alias"] = tuple(
+        Alias(outputs[output], *parameters[number, path], kind)
+        for output, number, path, kind in old["input_output_alias"]
+        if output in outputs and (number, path) in parameters
+    )
+    if parameters or outputs:
+        values |= {key: old[key][:1] for key in _PROPAGATION if len(set(old[key])) == 1}
+        if declared := old["entry_computation_layout"]:
+            taken = {(n, *p): declared.parameters[m].at(q) for (m, q), (n, p) in parameters.items()}
+            given = {new: declared.result.at(path) for path, new in outputs.items()}
+            shapes = [_laid_out(p.shape, (n,), taken) for n, p in enumerate(entry.parameters)]
+            result = _laid_out(entry.root.shape, (), given)
+            values["entry_computation_layout"] = ProgramShape(tuple(shapes), result)
+    module.attributes = Attributes(old.schema, values)
+
+
+def _laid_out(shape: Shape, path: Ints, declared: Mapping[Ints, Shape]) -> Shape:
+    if shape.is_tuple:
+        return tuple_shape(_laid_out(e, (*path, n), declared) for n, e in enumerate(shape.elements))
+    return declared[path] if path in declared and declared[path].plain is shape.plain else shape

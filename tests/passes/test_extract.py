@@ -45,7 +45,7 @@ def test_inside_a_loop_each_array_that_is_read_is_a_parameter():
 
 def test_a_whole_tuple_is_rebuilt_and_callees_come_along():
     module = extracted(GRAPH, "root=loop:depth=0")
-    assert list(contents(module).values()) == ["parameter", "parameter", "tuple", "while"]
+    assert list(contents(module).values()) == ["constant", "parameter", "tuple", "while"]
     assert {c.name for c in module.computations} == {"step", "goes_on", "main.3"}
 
 
