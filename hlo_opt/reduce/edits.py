@@ -14,13 +14,15 @@ from hlo_opt.ir.shapes import tuple_shape
 from hlo_opt.passes.extract import arguments_of, set_entry
 from hlo_opt.passes.framework.registry import pass_named
 from hlo_opt.reduce.candidate import Candidate, Draft
-from hlo_opt.reduce.narrowing import make_entry, narrow, narrowable, steering
+from hlo_opt.reduce.narrowing import make_entry, narrow, narrowable, steering, with_their_steps
 
 Build = Callable[[], Candidate]  # raises HloError where the cut gives no valid module
 Cuts = Iterator[Build]
 
 _PASSES = "tuple-simplifier", "dce", "computation-deduplicator", "cse"
 _LARGE_CONSTANT = 16  # elements. A longer one may be someone's weights.
+# Their operand counts follow from a callee or a rank.
+_FIXED_OPERANDS = "call", "conditional", "dynamic-slice", "dynamic-update-slice", "fusion"
 _PAIRED = STARTING_OPCODES | CONTINUING_OPCODES
 
 
@@ -57,6 +59,11 @@ def unwrapped(base: Candidate, computation: Computation) -> Cuts:
         given = dict(zip(callee.parameters, arguments_of(site, callee), strict=True))
         _replace(site, draft.editor.copy_into(site.parent, callee, given)[callee.root])
 
+    callers = [
+        s for c in base.module.computations for s in c.call_sites if computation in s.callees
+    ]
+    if any(caller.opcode == "async-start" for caller in callers):
+        return
     for site in computation.call_sites:
         if site.opcode in ("call", "conditional", "fusion", "while"):
             for position in range(1 if site.opcode == "while" else len(site.callees)):
@@ -93,12 +100,25 @@ def emptied_callees(base: Candidate, computation: Computation) -> Cuts:
                 yield _edit(base, callee.root, _zero)
 
 
+def prunable(base: Candidate, computation: Computation) -> list[Instruction]:
+    fixed = _fixed(base)
+    return [i for i in computation.instructions if i not in fixed and i.opcode != "parameter"]
+
+
+def pruned(base: Candidate, computation: Computation, kept: Sequence[Instruction]) -> Candidate:
+    """The others give way to zeros. That needs no new signature, and so suits any callee."""
+    dropped = set(prunable(base, computation)) - with_their_steps(kept)
+    draft = Draft(base)
+    for old in (draft.copies[i] for i in reversed(computation.instructions) if i in dropped):
+        if old.users or old is old.parent.root:
+            old.replace_uses_with(zeros(draft.editor, old, old.shape, old.parent))
+        _remove(old)
+    return draft.finish()
+
+
 def replaced_values(base: Candidate) -> Cuts:
-    """An instruction gives way to an earlier value of its shape, or within a callee to zeros."""
-    module = base.module
-    loops = [s for c in module.computations for s in c.call_sites if s.opcode == "while"]
-    # A loop must still end. A whole condition can go, in `emptied_callees`.
-    fixed = {instruction for loop in loops for instruction in steering(loop)}
+    """An instruction gives way to an operand, and an input to an earlier one, of its shape."""
+    module, fixed = base.module, _fixed(base)
     for computation in reversed(callees_first([module.entry])):
         first: dict[object, Instruction] = {}
         inputs = {i: first.setdefault(i.shape, i) for i in computation.instructions if _is_input(i)}
@@ -109,8 +129,6 @@ def replaced_values(base: Candidate) -> Cuts:
             for new in dict.fromkeys([*alike[:2], inputs.get(old, old)]):
                 if new is not old:
                     yield _edit(base, old, partial(_bypass, new))
-            if computation is not module.entry and old.operands and old.shape.is_array:
-                yield _edit(base, old, _zero)
 
 
 def without_large_constants(base: Candidate) -> Cuts:
@@ -137,7 +155,7 @@ def variadic(base: Candidate) -> list[Instruction]:
         instruction
         for instruction in entry.instructions
         if opcode_row(instruction.opcode).most_operands == MANY and len(instruction.operands) > 1
-        if instruction.opcode not in ("call", "conditional", "fusion")
+        if instruction.opcode not in _FIXED_OPERANDS
         if instruction.opcode != "tuple" or any(not user.callees for user in instruction.users)
     ]
 
@@ -225,6 +243,20 @@ def _edit(
     return build
 
 
+def _fixed(base: Candidate) -> set[Instruction]:
+    """A loop must still end, and XLA lets an async start wrap only a single instruction.
+
+    A loop's whole condition can go, in `emptied_callees`.
+    """
+    found: set[Instruction] = set()
+    for site in (site for c in base.module.computations for site in c.call_sites):
+        if site.opcode == "while":
+            found |= steering(site)
+        elif site.opcode == "async-start":
+            found.update(site.callees[0])
+    return found
+
+
 def _is_input(instruction: Instruction) -> bool:
     source = instruction.operands[0] if instruction.opcode == "get-tuple-element" else instruction
     return source.opcode == "parameter"
@@ -244,13 +276,17 @@ def _replace(old: Instruction, new: Instruction) -> None:
 
 
 def _remove_unused(suspects: Sequence[Instruction]) -> None:
-    """Whatever their effects and control edges: the test decides whether those matter."""
     for old in (pending := list(suspects)):
         home = old.parent
         if old in home and not old.users and old is not home.root and old.opcode != "parameter":
-            for earlier in old.control_predecessors:
-                old.remove_control_predecessor(earlier)
-            for later in old.control_successors:
-                later.remove_control_predecessor(old)
-            home.remove(old)
+            _remove(old)
             pending += old.operands
+
+
+def _remove(old: Instruction) -> None:
+    """Whatever its effects and control edges: the test decides whether those matter."""
+    for earlier in old.control_predecessors:
+        old.remove_control_predecessor(earlier)
+    for later in old.control_successors:
+        later.remove_control_predecessor(old)
+    old.parent.remove(old)

@@ -121,7 +121,7 @@ class _Body:
     ) -> None:
         """Old results stay if they are kept, and the caller has `read` them or the root is kept."""
         self.editor, self._root = draft.editor, old.root
-        self.kept = _completed(kept)
+        self.kept = with_their_steps(kept)
         self._gathers = old.root.opcode == "tuple" and not old.root.users
         self._keeps_root = self._gathers and old.root in self.kept
         if self._gathers:
@@ -158,7 +158,7 @@ class _Body:
         return dict(places)
 
 
-def _completed(kept: Iterable[Instruction]) -> set[Instruction]:
+def with_their_steps(kept: Iterable[Instruction]) -> set[Instruction]:
     """With all the steps of an asynchronous operation, and the reads of tuples that they use."""
     found = set(kept)
     for instruction in (pending := list(found)):

@@ -1,12 +1,13 @@
 """Decides which cuts to try, and in which order: coarse before fine, and callers before callees."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
 from hlo_opt.diagnostics import HloError, Source, warn
 from hlo_opt.ir.graph import Computation, Instruction
+from hlo_opt.ir.module import callees_first
 from hlo_opt.reduce import edits
 from hlo_opt.reduce.candidate import Candidate, seeded_arguments
 from hlo_opt.reduce.dimensions import smaller_dimensions
@@ -114,27 +115,37 @@ class Search:
             self._exhaust(edits.without_large_constants)
             if not self._keeps_values:
                 self._exhaust(edits.replaced_values)
+                for callee in self._each_computation({self.best.module.entry.name}):
+                    self._prune(callee)
             self._confirm()
 
     def _narrow_each_computation(self) -> None:
-        """A computation is known by its name, which it keeps from one candidate to the next."""
         done: set[str] = set()
-        while name := next(
-            (c.name for c in narrowable(self.best.module) if c.name not in done), ""
-        ):
-            done.add(name)
-            self._narrow(self.best.module[name])
+        for computation in self._each_computation(done):
+            name = computation.name
+            if computation in narrowable(self.best.module):
+                build = partial(edits.narrowed, self.best, computation)
+                self._fewest(computation.instructions, build, _nearest_first)
+            elif not self._keeps_values:
+                self._prune(computation)
             self._confirm()
             if self._exhaust(partial(_within, name, edits.callees_as_entry), once=True):
-                done = set()
+                done.clear()
             elif self._exhaust(partial(_within, name, edits.unwrapped)):
                 done.remove(name)
             elif not self._keeps_values:
                 self._exhaust(partial(_within, name, edits.emptied_callees))
 
-    def _narrow(self, computation: Computation) -> None:
-        build = partial(edits.narrowed, self.best, computation)
-        self._fewest(computation.instructions, build, _nearest_first)
+    def _each_computation(self, done: set[str]) -> Iterator[Computation]:
+        """Callers first. Each is known by its name, which it keeps from candidate to candidate."""
+        while left := [c for c in callees_first([self.best.module.entry]) if c.name not in done]:
+            done.add(left[-1].name)
+            yield left[-1]
+
+    def _prune(self, computation: Computation) -> None:
+        if instructions := edits.prunable(self.best, computation):
+            build = partial(edits.pruned, self.best, computation)
+            self._fewest(instructions, build, _nearest_first)
 
     def _trim_operands(self) -> None:
         for name in [instruction.name for instruction in edits.variadic(self.best)]:

@@ -23,7 +23,7 @@ _SCHEDULE, _EDGES, _TARGET = "is_scheduled", "control-predecessors", "custom_cal
 _OPTIONAL = frozenset(
     {"algorithm", "operand_precision", "parameter_replication", "result_accuracy"}
     | {"infeed_config", "outfeed_config", "buffer_donor", "input_output_alias"}
-    | {"alias_passthrough_params", "entry_computation_layout"}
+    | {"alias_passthrough_params", "entry_computation_layout", "is_composite"}
     | {f"allow_spmd_sharding_propagation_to_{side}" for side in ("parameters", "output")}
 )
 _DEVICE_COUNTS = "num_partitions", "replica_count"
@@ -114,6 +114,9 @@ class _Stripper:
         new.attributes, row = self._attributes(old, old.attributes), custom_call_row(old)
         if BEFORE_COMPILING in row.traits:  # a marker is not valid without its sharding
             new.attributes = new.attributes.replace(sharding=old.attributes["sharding"])
+        if new.attributes.get("is_composite"):  # nor is a composite without its name
+            notes = old.attributes["frontend_attributes"]
+            new.attributes = new.attributes.replace(frontend_attributes=notes)
         sharding = new.attributes["sharding"]
         if sharding and _has_names(sharding) and not self._keeps(Detail(old, _SHARDING_NAMES)):
             new.attributes = new.attributes.replace(sharding=canonical_sharding(sharding))
