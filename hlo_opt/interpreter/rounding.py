@@ -7,12 +7,22 @@ is how far rounding can move it.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from hlo_opt.diagnostics import HloError
-from hlo_opt.interpreter.arrays import Array, Steps, Value, flatten, type_row, widened
+from hlo_opt.interpreter.arrays import (
+    Array,
+    Steps,
+    Value,
+    dtype_of,
+    flatten,
+    type_row,
+    widened,
+    working_dtype,
+)
 from hlo_opt.interpreter.machine import Machine, Plan
 from hlo_opt.interpreter.rules.control_flow import MAX_ITERATIONS
 from hlo_opt.interpreter.rules.conversions import convert, float_limits
@@ -25,6 +35,9 @@ from hlo_opt.ir.shapes import commas
 _RUNS = 4  # in pairs with opposite signs, so that one of each pair crosses a near threshold
 _MARGIN = 8  # times the farthest that a disturbed run has moved
 _WIDE_UNITS = 16  # in the last place, by which f32 and f64 are disturbed. Narrower types get one.
+# Never near zero, since a single number gets only a few draws.
+_NOISE = np.concatenate([np.linspace(-1, -0.5, 128), np.linspace(0.5, 1, 128)])
+_SAMPLE = 1009  # elements
 _SHORT_PRODUCTS = 2.0**-8  # accelerators multiply f32 matrices as bf16 or tf32
 
 _ARITHMETIC = with_trait(TRANSCENDENTAL) | {"add", "divide", "fma", "multiply", "subtract"}
@@ -60,27 +73,28 @@ class Disturbed(Machine):
         elif op.opcode == "sort" and not op.attributes["is_stable"] and self._run_number % 2:
             operands = [np.flip(operand, op.attributes["dimensions"]) for operand in operands]
         value = yield from self._step(op, operands)
-        return self.disturb(value, terms=_terms(op)) if is_sum or _rounds(op) else value
+        if is_sum:
+            return self.disturb(value, _summing_error(op))
+        return self.disturb(value) if _rounds(op) else value
 
-    def disturb(self, value: Value, least: float = 0.0, terms: int = 1) -> Value:
+    def disturb(self, value: Value, least: float = 0.0) -> Value:
+        """Moves each float by a few units in its last place, or by that share if it is more."""
         if isinstance(value, tuple):
-            return tuple([self.disturb(element, least, terms) for element in value])
+            return tuple([self.disturb(element, least) for element in value])
         if not self._run_number or value is None or not _is_inexact(value):
             return value
         limits, wide = float_limits(value.dtype), widened(value)
-        units = max(_WIDE_UNITS if limits.bits >= 32 else 1, math.sqrt(terms) / 2)
+        units = _WIDE_UNITS if limits.bits >= 32 else 1
         share = min(max(units * float(limits.eps), least), 0.5) * (-1) ** self._run_number
-        noise = self._generator.random(wide.shape, wide.real.dtype) * (2 * share) - share
-        with np.errstate(all="ignore"):
-            moved = wide + wide * noise
-            largest = wide.real.dtype.type(limits.max)
-            if wide.dtype.kind == "f":
-                # XLA may flush what is subnormal, and rewrite what would overflow.
-                kept = np.clip(wide, -largest, largest) if self._run_number == 1 else wide
-                moved = np.where(np.isinf(wide), kept, moved)
-                if self._run_number == 2:
-                    moved = np.where(np.abs(moved) < np.finfo(wide.dtype).tiny, 0 * moved, moved)
-            return convert(np.asarray(moved), value.dtype)
+        real = wide.real.dtype
+        factors = (1 + share * _NOISE).astype(real)
+        moved = np.asarray(factors[self._generator.integers(0, 256, wide.shape, np.uint8)] * wide)
+        # XLA may rewrite what would overflow, and flush what is subnormal.
+        if self._run_number == 1 and wide.dtype.kind == "f":
+            np.clip(moved, -float(limits.max), float(limits.max), out=moved)
+        elif self._run_number == 2:
+            moved[np.abs(moved) < np.finfo(real).tiny] = 0
+        return convert(moved, value.dtype)
 
     def _product_error(self, op: Instruction) -> float:
         if self._platform == "cpu" or op.opcode not in _PRODUCTS or op.shape.element_type != "f32":
@@ -108,14 +122,24 @@ def _is_sum(op: Instruction) -> bool:
     return op.opcode in _SUMS
 
 
-def _terms(op: Instruction) -> int:
-    """How many times a running total may be rounded to the result's own type."""
+def _summing_error(op: Instruction) -> float:
+    """A running total is rounded for each term, and those errors add up as a random walk does."""
+    result = op.shape.leaves()[0]
+    if kind_of(result.element_type) not in ("float", "complex"):
+        return 0.0
+    dtype, terms = dtype_of(result.element_type), 1
     if op.opcode == "reduce-window":
-        return math.prod(dimension.size for dimension in op.attributes["window"])
-    if op.opcode not in ("reduce", "scatter"):
-        return 1
-    terms = op.operands[-1 if op.opcode == "scatter" else 0].shape.element_count
-    return terms // max(op.shape.leaves()[0].element_count, 1)
+        terms = math.prod(dimension.size for dimension in op.attributes["window"])
+    elif op.opcode in ("reduce", "scatter"):
+        summed = op.operands[-1 if op.opcode == "scatter" else 0].shape
+        terms = summed.element_count // max(result.element_count, 1)
+    elif op.opcode == "convolution":
+        features = result.dimensions[op.attributes["dim_labels"].output_feature]
+        dtype, terms = working_dtype(dtype), op.operands[1].shape.element_count // max(features, 1)
+    elif op.opcode in _PRODUCTS:
+        sizes = [op.operands[0].shape.dimensions[n] for n in op.attributes["lhs_contracting_dims"]]
+        dtype, terms = working_dtype(dtype), math.prod(sizes)
+    return float(float_limits(dtype).eps) * math.sqrt(terms) / 2
 
 
 def compare(
@@ -126,55 +150,60 @@ def compare(
     max_iterations: int = MAX_ITERATIONS,
 ) -> Verdict:
     """`run` computes on a machine what XLA, on that platform, found to be `actual`."""
-    expected = flatten(run(Disturbed(plans, 0, platform, max_iterations)))
+    limits = platform, max_iterations
+    expected = flatten(run(Disturbed(plans, 0, *limits)))
     with np.errstate(all="ignore"):
         doubtful = {
-            number: _Spread(ours)
+            number: _Spread(ours, theirs)
             for number, (ours, theirs) in enumerate(zip(expected, actual, strict=True))
-            if not _are_close(ours, theirs, 0.0).all()
+            if not _are_close(ours, theirs, _typical_tolerance(ours)).all()
         }
-        for number in range(1, _RUNS + 1) if doubtful else ():
-            try:
-                results = flatten(run(Disturbed(plans, number, platform, max_iterations)))
-            except HloError:  # a loop that waits for an exact value does not end
-                continue
-            for position, spread in doubtful.items():
-                spread.add(results[position])
-        for position, spread in doubtful.items():
-            if (differs := spread.unexplained(actual[position])) is not None:
-                what = f"result {position}" if len(expected) > 1 else "its result"
-                return Verdict(
-                    False, _in_words(what, expected[position], actual[position], differs)
-                )
-    return Verdict(not doubtful)
+        is_close = not doubtful
+        for number in range(1, _RUNS + 1):
+            with suppress(HloError):  # a loop that waits for an exact value does not end
+                results = flatten(run(Disturbed(plans, number, *limits))) if doubtful else []
+                doubtful = {n: s for n, s in doubtful.items() if not s.explains(results[n])}
+    if not doubtful:
+        return Verdict(is_close)
+    position = min(doubtful)
+    what = f"result {position}" if len(expected) > 1 else "its result"
+    return Verdict(False, what + doubtful[position].in_words())
 
 
 class _Spread:
     """Where the disturbed runs have put one result."""
 
-    def __init__(self, expected: Array) -> None:
-        self._expected = expected
-        self._distance = np.zeros(expected.shape, np.float64)
+    def __init__(self, expected: Array, actual: Array) -> None:
+        self._expected, self._actual = expected, actual
+        self._distance: Array | float = 0.0
         self._flipped = np.zeros(expected.shape, bool)  # to another integer, or to or from infinity
+        self._differs = ~_are_close(expected, actual, 0.0)
 
-    def add(self, result: Array) -> None:
+    def explains(self, result: Array) -> bool:
+        """With one more run. What has happened to one element in our runs may happen to any."""
         ours, other = widened(self._expected), widened(result)
-        if not _is_inexact(result):
+        if _is_inexact(result):
+            is_finite = np.isfinite(ours) & np.isfinite(other)
+            self._flipped |= ~is_finite & ~_are_close(self._expected, result, 0.0)
+            self._distance = np.maximum(self._distance, np.where(is_finite, abs(ours - other), 0))
+            distance = np.asarray(self._distance)
+            amplified = distance[distance > _tolerance(self._expected)].max(initial=0.0)
+            reach = _MARGIN * np.maximum(distance, amplified) + _typical_tolerance(self._expected)
+            self._differs = ~_are_close(self._expected, self._actual, reach)
+        else:
             self._flipped |= ours != other
-            return
-        is_finite = np.isfinite(ours) & np.isfinite(other)
-        self._flipped |= ~is_finite & ~_are_close(self._expected, result, 0.0)
-        self._distance = np.maximum(self._distance, np.where(is_finite, np.abs(ours - other), 0))
+        self._differs = self._differs & ~self._flipped
+        flips = np.count_nonzero(self._flipped & np.isfinite(ours))
+        return bool(np.count_nonzero(self._differs) <= 2 * flips)
 
-    def unexplained(self, actual: Array) -> Array | None:
-        """The elements that differ. What happened to one element in our runs may happen to any."""
-        ours, reach, flips = self._expected, _MARGIN * self._distance, self._flipped
-        if _is_inexact(ours):
-            amplified = reach[reach > _MARGIN * _tolerance(ours)]
-            reach = np.maximum(reach, amplified.max(initial=0.0))
-            flips = flips & np.isfinite(widened(ours))
-        differs = np.asarray(~_are_close(ours, actual, reach) & ~self._flipped)
-        return differs if np.count_nonzero(differs) > 2 * np.count_nonzero(flips) else None
+    def in_words(self) -> str:
+        ours, theirs, differs = widened(self._expected), widened(self._actual), self._differs
+        index = np.unravel_index(differs.argmax(), ours.shape)
+        place = f" at [{commas(map(int, index))}]" if ours.ndim else ""
+        return (
+            f"{place} is {theirs[index]!s} on XLA, and {ours[index]!s} in the interpreter"
+            f" ({np.count_nonzero(differs):,} of {ours.size:,} elements differ)"
+        )
 
 
 def _is_inexact(array: Array) -> bool:
@@ -187,20 +216,21 @@ def _tolerance(array: Array) -> Array:
     return np.asarray(float(limits.eps) ** (2 / 3) * np.abs(widened(array)) + float(limits.tiny))
 
 
+def _typical_tolerance(array: Array) -> float:
+    """That of a smallish element. The largest may be a mask's, and the smallest have cancelled."""
+    if not _is_inexact(array):
+        return 0.0
+    sample = np.asarray(array.flat[:: array.size // _SAMPLE + 1])
+    sample = sample[np.isfinite(widened(sample)) & (widened(sample) != 0)]
+    return float(np.quantile(_tolerance(sample), 0.25, method="lower")) if sample.size else 0.0
+
+
 def _are_close(ours: Array, theirs: Array, reach: Array | float) -> Array:
     a, b = widened(ours), widened(theirs)
-    if not _is_inexact(ours):
-        return np.asarray(a == b)
+    is_equal = np.asarray(a == b)
+    if not _is_inexact(ours) or is_equal.all():
+        return is_equal
     is_near = np.isfinite(a) & np.isfinite(b) & (np.abs(a - b) <= _tolerance(ours) + reach)
     if a.dtype.kind == "c":
         return np.asarray(is_near | ~(np.isfinite(a) | np.isfinite(b)))
-    return np.asarray(is_near | (a == b) | (np.isnan(a) & np.isnan(b)))
-
-
-def _in_words(what: str, ours: Array, theirs: Array, differs: Array) -> str:
-    index = np.unravel_index(differs.argmax(), ours.shape)
-    place = f" at [{commas(map(int, index))}]" if ours.ndim else ""
-    return (
-        f"{what}{place} is {widened(theirs)[index]!s} on XLA, and {widened(ours)[index]!s} in the"
-        f" interpreter ({np.count_nonzero(differs):,} of {ours.size:,} elements differ)"
-    )
+    return np.asarray(is_near | is_equal | (np.isnan(a) & np.isnan(b)))

@@ -251,7 +251,7 @@ class MismatchTest:
         if self._is_closed:
             return Answer(False)
         if not hasattr(self._own, "xla"):
-            self._own.xla = Xla()
+            self._own.xla = Xla(warns=False)
             self._children.append(self._own.xla)
         xla: Xla = self._own.xla
         xla.timeout = self.timeout or xla.timeout
@@ -274,4 +274,4 @@ class MismatchTest:
 
 
 def _hazard_count(module: Module) -> int:
-    return len(hazards_of(runnable_copy(module))) if runs_as_written(module) else 0
+    return len(hazards_of(runnable_copy(module, True))) if runs_as_written(module) else 0

@@ -33,9 +33,8 @@ def runs_as_written(module: Module) -> bool:
     return module.schedule is not None and bool(module.platform or is_fused(module))
 
 
-def prepare(module: Module) -> Prepared:
-    is_as_written = runs_as_written(module)
-    runnable = runnable_copy(module)
+def prepare(module: Module, is_as_written: bool) -> Prepared:
+    runnable = runnable_copy(module, is_as_written)
     partitioning = Partitioning(module)
     root = module.entry.root.shape
     return Prepared(
@@ -49,16 +48,16 @@ def prepare(module: Module) -> Prepared:
     )
 
 
-def runnable_copy(module: Module) -> Module:
+def runnable_copy(module: Module, is_as_written: bool) -> Module:
     copy, _ = copy_module(module)
-    is_as_written = runs_as_written(module)
     if not is_as_written:
         _undo_compiling(copy)
     # An extract may overwrite or return an argument, which a compiler would have copied first.
     needs_copies = is_as_written and bool(hazards_of(module))
     entry, result = copy.entry, copy.entry.root.shape
     shapes = [p.shape for p in entry.parameters] + [*(result.elements or [result])]
-    if needs_copies or not all(shape.is_array for shape in shapes):
+    # JAX drops a tuple around a single result.
+    if needs_copies or len(result.elements) == 1 or not all(shape.is_array for shape in shapes):
         _flatten_entry(copy, needs_copies)
     if is_as_written:
         copy.schedule = HloSchedule.as_written(copy)
@@ -110,7 +109,7 @@ def _major_to_minor(shape: Shape) -> Ints:
 
 
 def _flatten_entry(module: Module, with_copies: bool) -> None:
-    """A parameter for each array that it takes, and one tuple of the arrays that it gives."""
+    """A parameter for each array that it takes, and a flat tuple if it gives several."""
     editor, old = Editor(module), module.entry
     cut = Cut(editor, old, set(old), old.name)
     entry, paths = cut.computation, array_paths(old.root.shape)
@@ -126,12 +125,13 @@ def _flatten_entry(module: Module, with_copies: bool) -> None:
         for path, output in outputs.items():
             if path not in in_place:
                 outputs[path] = editor.add(output, "copy", output.shape, [output])
-    entry.root = tuple_of(editor, old.root, list(outputs.values()), entry)
+    values = list(outputs.values())
+    entry.root = values[0] if len(values) == 1 else tuple_of(editor, old.root, values, entry)
     for place, parameter in arguments.items() if with_copies else ():
         if place not in donated:
             parameter.replace_uses_with(editor.add(parameter, "copy", parameter.shape, [parameter]))
     numbers = {place: (n, ()) for n, place in enumerate(places)}
-    set_entry(module, entry, numbers, {path: (n,) for n, path in enumerate(paths)})
+    set_entry(module, entry, numbers, {p: (n,) * (len(paths) > 1) for n, p in enumerate(paths)})
 
 
 def _stand_in(module: Module) -> Module:

@@ -15,25 +15,25 @@ from pathlib import Path
 from typing import Any, Self
 
 from hlo_opt.canonical.form import hidden_constants
-from hlo_opt.diagnostics import HloError, counted
+from hlo_opt.diagnostics import HloError, counted, warn
 from hlo_opt.interpreter.arrays import Array
 from hlo_opt.interpreter.program import input_shapes, memory_bytes
 from hlo_opt.ir.module import Module, callees_first
-from hlo_opt.xla.prepare import Prepared, prepare
+from hlo_opt.xla.prepare import Prepared, prepare, runs_as_written
 
 TIMEOUT_SECONDS = 600
 _LOG_BYTES, _LOG_LINES = 1 << 16, 20
 _COPIES_HELD = 4  # of each argument and result: ours, the child's, and one on its way in each
 
 
-class XlaError(HloError):
-    """XLA refused the module, crashed, or took too long."""
+class Refusal(HloError):
+    """XLA has answered with an error, and is still running."""
 
 
 class Xla:
     """One child serves many modules. It is started again after it has crashed."""
 
-    def __init__(self, timeout: float | None = None) -> None:
+    def __init__(self, timeout: float | None = None, warns: bool = True) -> None:
         if find_spec("jax") is None:
             raise HloError(
                 "running on XLA needs JAX 0.10.2 or later, which the `jax` extra installs"
@@ -42,6 +42,7 @@ class Xla:
         self.platform = "cpu"  # on which the last module was compiled
         self._child: subprocess.Popen[bytes] | None = None
         self._resources = ExitStack()
+        self._warns = warns
         self._cpu_devices = 0
         self._loaded: Prepared | None = None
 
@@ -52,7 +53,8 @@ class Xla:
         self.close()
 
     def compile(self, module: Module) -> None:
-        prepared = prepare(module)
+        is_as_written = runs_as_written(module)
+        prepared = prepare(module, is_as_written)
         if prepared == self._loaded:
             return
         self._loaded = None
@@ -61,7 +63,18 @@ class Xla:
         wanted = counted(prepared.devices, f"{prepared.platform or ''} device".strip())
         problem = f"the module needs {wanted}, which JAX cannot give"
         self.platform = self._ask(problem, "find_devices", prepared.platform, prepared.devices)
-        self._ask("XLA cannot compile it", "compile", *prepared[:4], doing="compiling")
+        try:
+            self._load(prepared)
+        except Refusal as refusal:
+            if not is_as_written:
+                raise
+            # Each release's back end takes only what its own passes make.
+            if self._warns:
+                warn(
+                    f"as it is written, {refusal.message}\nIt is compiled afresh, without its fusions"
+                )
+            self._warns = False
+            self._load(prepare(module, False))
         self._loaded = prepared
 
     def run(self, module: Module, arrays: Sequence[Array]) -> list[Array]:
@@ -82,6 +95,10 @@ class Xla:
         self.kill()
         self._child = self._loaded = None
         self._resources.close()
+
+    def _load(self, prepared: Prepared) -> None:
+        request = prepared.text, prepared.stand_in, prepared.replicas, prepared.is_pending
+        self._ask("XLA cannot compile it", "compile", *request, doing="compiling")
 
     def _start(self, devices: int) -> None:
         self.close()
@@ -124,13 +141,13 @@ class Xla:
                 problem = f"XLA timed out: it was still {doing} after {self.timeout:g} s"
             else:
                 problem = f"XLA crashed while {doing or 'starting'}, with {ending}"
-            raise XlaError("\n".join([problem, *log])) from None
+            raise HloError("\n".join([problem, *log])) from None
         finally:
             timer.cancel()
         if late.is_set():  # the reply came just before the end
             self._cpu_devices = 0
         if not has_worked:
-            raise XlaError(f"{problem}: {reply}")
+            raise Refusal(f"{problem}: {reply}")
         return reply
 
     def _last_words(self) -> list[str]:
