@@ -6,7 +6,7 @@ import shlex
 import signal
 import sys
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from itertools import count
 
@@ -64,8 +64,7 @@ _GROUPS = {
 }
 _EXAMPLES = [
     "hlo-reduce in.hlo --test='grep -q multiply {}' -o small.hlo",
-    "hlo-reduce in.hlo --test='./crashes.sh {}' --timeout=60 -j 4 -o small.hlo",
-    "hlo-reduce wrong.hlo --mismatch -o small.hlo --save-inputs=small.npz",
+    "hlo-reduce in.hlo --test='grep -q dot' --timeout=60 -j 4 -o small.hlo --save-inputs=small.npz",
 ]
 
 
@@ -91,9 +90,11 @@ def _run(
     output = _Output(target, saved)
     with as_bad_usage("--test"):
         words = [] if command is None else words_of(command)
+    if arguments is not None and not (mismatch or saved or INPUTS in (command or "")):
+        raise click.UsageError(f"--input needs --mismatch, --save-inputs, or {INPUTS} in the test")
     writing.refuse_overwriting([path, arguments, *words], [target, saved])
     _prepare_process()
-    with reporting(on_error=lambda: sys.exit(TROUBLE)):
+    with reporting(on_error=lambda: sys.exit(TROUBLE)), ExitStack() as stack:
         for word in sorted(_SHELL_WORDS.intersection(words))[:1]:
             warn(f"no shell runs the test, so it gets '{word}' as an argument; use a script")
         module = read_module(path, True)
@@ -101,8 +102,9 @@ def _run(
         start = Candidate(module, lambda: given or seeded_arguments(module, seed))
         try:
             if mismatch:
-                start = _as_text(_mismatching_part(start, timeout), has_values=True)
-                test: Test = MismatchTest(start, timeout)
+                xla = stack.enter_context(Xla(timeout))
+                start = _as_text(_mismatching_part(start, xla), has_values=True)
+                test: Test = MismatchTest(start, timeout, xla)
             else:
                 test = CommandTest(words, output.ending, output.encode, timeout)
                 start = _as_text(start, has_values=test.reads_arguments or saved is not None)
@@ -123,8 +125,8 @@ def _prepare_process() -> None:
         signal.signal(signal.SIGHUP, lambda number, _: sys.exit(-number))
 
 
-def _mismatching_part(start: Candidate, timeout: float | None) -> Candidate:
-    with Xla(timeout) as xla, start.module.locating_errors():
+def _mismatching_part(start: Candidate, xla: Xla) -> Candidate:
+    with start.module.locating_errors():
         finding = Comparison(xla).first_difference(start)
     if finding is None:
         raise NotInteresting(AGREEMENT)

@@ -1,8 +1,10 @@
 """The command `hlo-run`."""
 
 import gc
+import math
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 import numpy as np
@@ -23,7 +25,15 @@ from hlo_opt.ir.module import Module
 from hlo_opt.ir.shapes import Shape
 
 _WHOLE = click.IntRange(0)
-SECONDS = click.FloatRange(0, 1e9, min_open=True)
+
+
+class _Seconds(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        return self.fail("nan is no time", param, ctx) if math.isnan(seconds) else seconds
+
+
+SECONDS = _Seconds(0, 1e9, min_open=True)
 _RUNNING = [
     option(
         "--backend",
@@ -54,7 +64,6 @@ _EXAMPLES = [
     "hlo-run in.hlo",
     "hlo-run in.hlo --input=args.npz -o results.npz",
     "hlo-opt --passes=simplify in.hlo | hlo-run - --seed=7",
-    "hlo-run in.hlo --compare",
 ]
 
 

@@ -37,7 +37,7 @@ _MARGIN = 8  # times the farthest that a disturbed run has moved
 _WIDE_UNITS = 16  # in the last place, by which f32 and f64 are disturbed. Narrower types get one.
 # Never near zero, since a single number gets only a few draws.
 _NOISE = np.concatenate([np.linspace(-1, -0.5, 128), np.linspace(0.5, 1, 128)])
-_SAMPLE = 1009  # elements
+_SAMPLE = 1000  # elements
 _SHORT_PRODUCTS = 2.0**-8  # accelerators multiply f32 matrices as bf16 or tf32
 
 _ARITHMETIC = with_trait(TRANSCENDENTAL) | {"add", "divide", "fma", "multiply", "subtract"}
@@ -218,11 +218,11 @@ def _tolerance(array: Array) -> Array:
 
 def _typical_tolerance(array: Array) -> float:
     """That of a smallish element. The largest may be a mask's, and the smallest have cancelled."""
-    if not _is_inexact(array):
+    if not _is_inexact(array) or not array.size:
         return 0.0
-    sample = np.asarray(array.flat[:: array.size // _SAMPLE + 1])
+    sample = array.flat[np.random.default_rng(0).integers(0, array.size, _SAMPLE)]
     sample = sample[np.isfinite(widened(sample)) & (widened(sample) != 0)]
-    return float(np.quantile(_tolerance(sample), 0.25, method="lower")) if sample.size else 0.0
+    return float(np.quantile(_tolerance(sample), 0.1, method="lower")) if sample.size else 0.0
 
 
 def _are_close(ours: Array, theirs: Array, reach: Array | float) -> Array:

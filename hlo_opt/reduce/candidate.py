@@ -9,7 +9,13 @@ import numpy as np
 from hlo_opt.diagnostics import HloError
 from hlo_opt.interpreter.arrays import Array, Steps, Value, part_of
 from hlo_opt.interpreter.machine import Machine
-from hlo_opt.interpreter.program import Program, arguments_from, input_shapes, random_array
+from hlo_opt.interpreter.program import (
+    Program,
+    arguments_from,
+    input_shapes,
+    random_arguments,
+    random_array,
+)
 from hlo_opt.ir.copying import copy_module
 from hlo_opt.ir.edit import Editor
 from hlo_opt.ir.fusions import remove_unused_in_fusions, separate_bodies
@@ -135,8 +141,7 @@ class Draft:
 
 def seeded_arguments(module: Module, seed: int) -> Arguments:
     """Those that `hlo-run --seed` makes."""
-    generator = np.random.default_rng(seed)
-    return [random_array(s, generator) for s in input_shapes(module)] if _fit(module) else None
+    return random_arguments(module, np.random.default_rng(seed)) if _fit(module) else None
 
 
 def _fit(module: Module) -> bool:

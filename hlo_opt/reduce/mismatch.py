@@ -241,31 +241,30 @@ class MismatchTest:
 
     reads_arguments = True
 
-    def __init__(self, start: Candidate, timeout: float | None) -> None:
+    def __init__(self, start: Candidate, timeout: float | None, xla: Xla) -> None:
+        """More children join `xla` when several tests run at once."""
         self.timeout = timeout
         self._hazards = _hazard_count(start.module)
-        self._own, self._children = threading.local(), list[Xla]()
+        self._children, self._idle = [xla], [xla]
         self._is_closed = False
 
     def __call__(self, candidate: Candidate, cancelled: threading.Event) -> Answer:
-        if self._is_closed:
-            return Answer(False)
-        if not hasattr(self._own, "xla"):
-            self._own.xla = Xla(warns=False)
-            self._children.append(self._own.xla)
-        xla: Xla = self._own.xla
-        xla.timeout = self.timeout or xla.timeout
         module = read(Source("", candidate.text))
+        # A cut that drops a copy makes XLA's result wrong, but that is no fault of XLA's.
+        if self._is_closed or _hazard_count(module) > self._hazards:
+            return Answer(False)
         try:
-            # A cut that drops a copy makes XLA's result wrong, but that is no fault of XLA's.
-            if _hazard_count(module) > self._hazards:
-                return Answer(False)
-            difference = (
-                Comparison(xla).verdict(Candidate(module, lambda: candidate.arguments)).difference
-            )
+            xla = self._idle.pop()
+        except IndexError:
+            self._children.append(xla := Xla())
+        xla.timeout, xla.warns = self.timeout or xla.timeout, False
+        try:
+            verdict = Comparison(xla).verdict(Candidate(module, lambda: candidate.arguments))
         except HloError as error:
             return Answer(False, error.message)
-        return Answer(difference is not None, AGREEMENT)
+        finally:
+            self._idle.append(xla)
+        return Answer(verdict.difference is not None, AGREEMENT)
 
     def close(self) -> None:
         self._is_closed = True

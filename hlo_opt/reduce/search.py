@@ -123,9 +123,8 @@ class Search:
         done: set[str] = set()
         for computation in self._each_computation(done):
             name = computation.name
-            if computation in narrowable(self.best.module):
-                build = partial(edits.narrowed, self.best, computation)
-                self._fewest(computation.instructions, build, _nearest_first)
+            if computation in (sites := narrowable(self.best.module)):
+                self._narrow(computation, sites[computation])
             elif not self._keeps_values:
                 self._prune(computation)
             self._confirm()
@@ -141,6 +140,13 @@ class Search:
         while left := [c for c in callees_first([self.best.module.entry]) if c.name not in done]:
             done.add(left[-1].name)
             yield left[-1]
+
+    def _narrow(self, computation: Computation, site: Instruction | None) -> None:
+        build = partial(edits.narrowed, self.best, computation)
+        needed = self._fewest(computation.instructions, build, _nearest_first)
+        # The slots that a cut adds to a loop's state may outweigh what it has removed.
+        if needed and site is not None and site.opcode == "while":
+            self._exhaust(lambda _: iter([partial(build, needed, compacts=True)]), once=True)
 
     def _prune(self, computation: Computation) -> None:
         if instructions := edits.prunable(self.best, computation):
@@ -172,7 +178,7 @@ class Search:
         items: Sequence[Item],
         build: Callable[[list[Item]], Candidate],
         likeliest_first: Callable[[list[Item], list[Item]], list[Item]] = lambda _, rest: rest,
-    ) -> None:
+    ) -> list[Item] | None:
         """On the way, a subset may give a larger module, by the parameters that it needs."""
 
         def first(subsets: Iterable[list[Item]]) -> int | None:
@@ -181,7 +187,7 @@ class Search:
                 self._accept(found[1])
             return found and found[0]
 
-        fewest(items, first, likeliest_first)
+        return fewest(items, first, likeliest_first)
 
     def _exhaust(self, cuts: Callable[[Candidate], Cuts], once: bool = False) -> bool:
         """Make each cut that passes. After one, the search goes on from the same position."""

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import signal
 import socket
 import subprocess
@@ -33,7 +34,7 @@ class Refusal(HloError):
 class Xla:
     """One child serves many modules. It is started again after it has crashed."""
 
-    def __init__(self, timeout: float | None = None, warns: bool = True) -> None:
+    def __init__(self, timeout: float | None = None) -> None:
         if find_spec("jax") is None:
             raise HloError(
                 "running on XLA needs JAX 0.10.2 or later, which the `jax` extra installs"
@@ -42,7 +43,7 @@ class Xla:
         self.platform = "cpu"  # on which the last module was compiled
         self._child: subprocess.Popen[bytes] | None = None
         self._resources = ExitStack()
-        self._warns = warns
+        self.warns = True  # once, of a module that cannot run as it is written
         self._cpu_devices = 0
         self._loaded: Prepared | None = None
 
@@ -69,11 +70,9 @@ class Xla:
             if not is_as_written:
                 raise
             # Each release's back end takes only what its own passes make.
-            if self._warns:
-                warn(
-                    f"as it is written, {refusal.message}\nIt is compiled afresh, without its fusions"
-                )
-            self._warns = False
+            if self.warns:
+                warn(f"compiling it afresh, since as it is written {refusal.message}")
+            self.warns = False
             self._load(prepare(module, False))
         self._loaded = prepared
 
@@ -125,7 +124,7 @@ class Xla:
             late.set()
             child.kill()
 
-        timer = threading.Timer(min(self.timeout, threading.TIMEOUT_MAX), give_up)
+        timer = threading.Timer(self.timeout, give_up)
         timer.daemon = True
         self._log.truncate(0)
         try:
@@ -164,6 +163,10 @@ def require_runnable(module: Module) -> None:
             f"XLA compiled it, but cannot run it: {{...}} hides the values of '{hidden[0].name}';"
             " dump with --xla_dump_large_constants"
         )
+    for site in (i for c in module.computations for i in c if i.opcode == "custom-call"):
+        if re.fullmatch(r"xla_\w*python_\w+_callback", site.attributes["custom_call_target"]):
+            problem = f"'{site.name}' calls a Python function, which is not in the module"
+            raise site.error(f"XLA compiled it, but cannot run it: {problem}")
     shapes = [*input_shapes(module), *module.entry.root.shape.leaves()]
     needed, available = _COPIES_HELD * sum(s.plain.byte_size for s in shapes), memory_bytes()
     if available is not None and needed > available:

@@ -12,10 +12,11 @@ import pytest
 from support import REPOSITORY
 from support.commands_on_path import ENVIRONMENT
 
-from hlo_opt.cli import diff, run
+from hlo_opt.cli import diff, reduce, run
 from hlo_opt.cli.opt import command as opt
 
 COMMANDS = {"hlo-opt": opt.command, "hlo-run": run.command, "hlo-diff": diff.command}
+COMMANDS["hlo-reduce"] = reduce.command
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,9 @@ COMMANDS = {"hlo-opt": opt.command, "hlo-run": run.command, "hlo-diff": diff.com
         ("hlo-opt --list-passes --platform=cpu --passes=schedule:from=missing -o ", "<file>"),
         ("hlo-run --m", "--max-iterations"),
         ("hlo-run in.hlo --input=", "<file>"),
+        ("hlo-run in.hlo --backend=", "interpreter xla"),
+        ("hlo-reduce in.hlo --s", "--seed --save-inputs"),
+        ("hlo-reduce in.hlo --mismatch --test=", "<file>"),
         ("hlo-diff old.hlo ", "<file>"),
     ],
 )

@@ -45,8 +45,55 @@ def test_inside_a_loop_each_array_that_is_read_is_a_parameter():
 
 def test_a_whole_tuple_is_rebuilt_and_callees_come_along():
     module = extracted(GRAPH, "root=loop:depth=0")
-    assert list(contents(module).values()) == ["constant", "parameter", "tuple", "while"]
+    assert list(contents(module).values()) == ["constant", "constant", "tuple", "while"]
     assert {c.name for c in module.computations} == {"step", "goes_on", "main.3"}
+
+
+CONSTANTS = """
+f {
+  p = f32[4] parameter(0)
+  q = f32[] parameter(1)
+  two = f32[4] broadcast(q), dimensions={}
+  ROOT scaled = multiply(p, two)
+}
+step {
+  state = (f32[], f32[]) parameter(0)
+  total = get-tuple-element(state), index=0
+  rate = get-tuple-element(state), index=1
+  grown = multiply(total, rate)
+  ROOT next = tuple(grown, rate)
+}
+goes_on {
+  state = (f32[], f32[]) parameter(0)
+  ROOT never = pred[] constant(false)
+}
+ENTRY main {
+  x = f32[4] parameter(0)
+  two = f32[] constant(2)
+  twos = f32[4] broadcast(two), dimensions={}
+  power = power(x, twos)
+  weights = f32[4] constant({...})
+  weighted = multiply(x, weights)
+  fused = f32[4] fusion(x, two), kind=kLoop, calls=f
+  first = tuple(two, two)
+  ROOT loop = while(first), condition=goes_on, body=step
+}"""
+
+
+@pytest.mark.parametrize(
+    ("options", "argument", "result"),
+    [
+        ("root=power:depth=0", [1, -2, 3, 4], [1, 4, 9, 16]),
+        ("root=scaled", [1, -2, 3, 4], [2, -4, 6, 8]),
+        ("root=grown", 5, 10),  # only the slot that the loop never changes is a constant
+    ],
+)
+def test_constants_stay_constants(options, argument, result):
+    assert hlo_opt.evaluate(extracted(CONSTANTS, options), argument).tolist() == result
+
+
+def test_a_hidden_constant_that_is_cut_off_has_no_value_to_keep():
+    assert contents(extracted(CONSTANTS, "root=weighted:depth=0"))["weights"] == "parameter"
 
 
 def test_a_token_is_made_afresh_and_lost_control_edges_go():

@@ -15,13 +15,14 @@ from support.commands_on_path import shell
 import hlo_opt
 from hlo_opt.api.outputs import KINDS
 from hlo_opt.api.reports import read_assumptions, read_device
-from hlo_opt.cli import diff, run
+from hlo_opt.cli import diff, reduce, run
 from hlo_opt.cli.opt import command as opt
 from hlo_opt.memory.peak import Peak
 
 PAGES = {path.name: path for path in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]}
 PAGES |= {name: REPOSITORY / name for name in ("CONTRIBUTING.md", "benchmarks/README.md")}
 COMMANDS = {"hlo-opt": opt.command, "hlo-run": run.command, "hlo-diff": diff.command}
+COMMANDS["hlo-reduce"] = reduce.command
 
 # The lines that are left out: they install, build or measure, or they need Graphviz.
 NOT_RUN = r"(?m)^(pip |make |python benchmarks/|.*\| dot ).*$"
@@ -181,6 +182,7 @@ def test_json_examples(tmp_path):
         ("hlo-opt", "Input Passes Output Gates"),
         ("hlo-run", "Input Running Output"),
         ("hlo-diff", "Input Output"),
+        ("hlo-reduce", "Test Input Output"),
     ],
 )
 def test_help_has_groups_and_examples_that_run(name, groups, folder):
@@ -194,7 +196,12 @@ def test_help_has_groups_and_examples_that_run(name, groups, folder):
 
 @pytest.mark.parametrize(
     ("name", "page"),
-    [("hlo-opt", "cli.md"), ("hlo-run", "interpreter.md"), ("hlo-diff", "comparing.md")],
+    [
+        ("hlo-opt", "cli.md"),
+        ("hlo-run", "interpreter.md"),
+        ("hlo-diff", "comparing.md"),
+        ("hlo-reduce", "reducing.md"),
+    ],
 )
 def test_the_manual_lists_every_flag(name, page):
     listed = set(re.findall(r"`(--?[\w-]+)", PAGES[page].read_text() + "`--version"))

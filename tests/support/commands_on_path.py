@@ -1,4 +1,4 @@
-"""Runs shell code as a user would, with the three commands on PATH."""
+"""Runs shell code as a user would, with the commands on PATH."""
 
 import os
 import subprocess
