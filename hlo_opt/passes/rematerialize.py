@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hlo_opt.cost.timing import Times, typical_device
 from hlo_opt.diagnostics import HloError, warn
-from hlo_opt.ir.edit import copy_module, take_over
+from hlo_opt.ir.copying import copy_module, take_over
 from hlo_opt.ir.metadata import Metadata
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.schedule import HloSchedule

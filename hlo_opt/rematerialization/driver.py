@@ -5,7 +5,8 @@ from functools import cached_property
 
 from hlo_opt.analysis.legality import Legality, hazards_of
 from hlo_opt.analysis.trip_counts.scalars import Scalars
-from hlo_opt.ir.edit import Editor, copy_module
+from hlo_opt.ir.copying import copy_module
+from hlo_opt.ir.edit import Editor
 from hlo_opt.ir.graph import Computation
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.traversal import post_order

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 
 from hlo_opt import progress
 from hlo_opt.analysis.legality import Legality
-from hlo_opt.ir.edit import Editor, copy_module
+from hlo_opt.ir.copying import copy_module
+from hlo_opt.ir.edit import Editor
 from hlo_opt.rematerialization.planner import Planner, Plans
 from hlo_opt.rematerialization.rewrite import apply_plan
 from hlo_opt.rematerialization.versions import Version
