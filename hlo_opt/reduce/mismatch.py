@@ -13,6 +13,7 @@ from functools import partial
 from itertools import count, islice, pairwise
 from typing import NamedTuple
 
+from hlo_opt.analysis.legality import hazards_of
 from hlo_opt.diagnostics import HloError, Source
 from hlo_opt.interpreter import rounding
 from hlo_opt.interpreter.arrays import Value, flatten, part_of, unflatten
@@ -26,7 +27,6 @@ from hlo_opt.ir.opcodes import CONTINUING_OPCODES, CONTROL_FLOW_OPCODES, STARTIN
 from hlo_opt.ir.parts import array_paths, element_of, tuple_of
 from hlo_opt.ir.schedule import running_order
 from hlo_opt.passes.extract import Cut, set_entry, within_reach
-from hlo_opt.passes.framework.storage_check import hazards_of
 from hlo_opt.reduce import edits
 from hlo_opt.reduce.candidate import Candidate, Draft
 from hlo_opt.reduce.trials import Answer

@@ -5,6 +5,7 @@ JAX compiles only StableHLO, which has neither a schedule nor layouts, and passe
 
 from typing import NamedTuple
 
+from hlo_opt.analysis.legality import hazards_of
 from hlo_opt.analysis.partitioning import Partitioning, is_fused
 from hlo_opt.ir.copying import copy_module
 from hlo_opt.ir.edit import Editor
@@ -14,7 +15,6 @@ from hlo_opt.ir.parts import array_paths, attributes_for, through_tuples, tuple_
 from hlo_opt.ir.schedule import HloSchedule
 from hlo_opt.ir.shapes import Ints, Shape, array_shape
 from hlo_opt.passes.extract import Cut, set_entry
-from hlo_opt.passes.framework.storage_check import hazards_of
 from hlo_opt.text.printer import print_module
 
 
