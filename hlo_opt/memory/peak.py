@@ -1,7 +1,10 @@
 """The peak of a module's own order: how high it is, where, and what is live there."""
 
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from hlo_opt.diagnostics import HloError
@@ -126,16 +129,10 @@ class Peak:
     @cached_property
     def live_arrays(self) -> list[LiveArray]:
         """Largest first. Their sizes add up to the peak."""
-        footprint, (step, place) = self.footprint, self.moment
+        step, place = self.moment
         found = self._live_at(step, self._ranges, self._sizes)
         if step == len(self.usage) - 1:
-            found += [
-                LiveArray(
-                    self._root, "output", footprint.entry_buffers.output_shapes[position], size
-                )
-                for position in footprint.copied_outputs
-                if (size := footprint.output_sizes[position])
-            ]
+            found += self._copied_outputs()
         # The rest is idle, or lies inside a call that was not followed.
         if rest := self.bytes - sum(array.size for array in found):
             kind = IDLE if self.is_allocation else "temporary"
@@ -154,6 +151,69 @@ class Peak:
             return self.moment[0], self.moment[0]
         return self._ranges.starts[array.value], self._ranges.ends[array.value]
 
+    def lifetime(self, array: LiveArray) -> tuple[int, int]:
+        """Its live range, with those of what it was and will be: a loop updates it in place."""
+        return self._lifetimes.get(array.value) or self.live_range(array)
+
+    def usage_by(
+        self, label_of: Callable[[LiveArray], str], steps: Sequence[int]
+    ) -> dict[str, list[int]]:
+        """`usage` at some steps, in rising order, split by the labels of the arrays."""
+        _, starts, ends, gaps, overwritten = self._ranges
+        kinds = self._kinds(overwritten)
+        changes: defaultdict[str, list[int]] = defaultdict(lambda: [0] * (len(steps) + 1))
+
+        def add(array: LiveArray, size: int, first: int, last: int) -> None:
+            labelled = changes[label_of(array)]
+            labelled[bisect_left(steps, first)] += size
+            labelled[bisect_right(steps, last)] -= size
+
+        arrays = {
+            v: self._array(v, size, kinds, overwritten)
+            for v, size in enumerate(self._sizes)
+            if size and bisect_left(steps, starts[v]) < bisect_right(steps, ends[v])
+        }
+        for value, array in arrays.items():
+            add(array, array.size, starts[value], ends[value])
+        for value, first, last in gaps:
+            if value in arrays:
+                add(arrays[value], -arrays[value].size, first, last)
+        for array in self._copied_outputs():
+            add(array, array.size, len(self.usage) - 1, len(self.usage) - 1)
+        # The rest lies inside calls that were not followed.
+        counted = accumulate(map(sum, zip([0] * len(steps), *changes.values(), strict=False)))
+        for step, size in zip(steps, list(counted), strict=True):
+            if rest := self.usage[step] - size:
+                root = self._root
+                add(LiveArray(root, "temporary", root.instruction.shape, rest), rest, step, step)
+        return {label: list(accumulate(labelled[:-1])) for label, labelled in changes.items()}
+
+    def _copied_outputs(self) -> list[LiveArray]:
+        """They are live at the last step alone."""
+        footprint = self.footprint
+        return [
+            LiveArray(self._root, "output", footprint.entry_buffers.output_shapes[position], size)
+            for position in footprint.copied_outputs
+            if (size := footprint.output_sizes[position])
+        ]
+
+    @cached_property
+    def _lifetimes(self) -> dict[int | None, tuple[int, int]]:
+        """For the values of a shared buffer: the span of those that follow on without a break."""
+        starts, ends = self._ranges.starts, self._ranges.ends
+        found: dict[int | None, tuple[int, int]] = {}
+        for buffer in self.model.buffers.shared:
+            runs: list[list[int]] = []
+            reach = -1
+            for value in sorted(buffer, key=starts.__getitem__):
+                if not runs or starts[value] > reach + 1:
+                    runs.append([])
+                runs[-1].append(value)
+                reach = max(reach, ends[value])
+            for run in runs:
+                found.update(dict.fromkeys(run, (starts[run[0]], max(ends[v] for v in run))))
+        return found
+
     def _fullest(self, ranges: StorageRanges, usage: list[int]) -> tuple[int, ProgramPoint]:
         values, most, reached = self.model.values, max(usage), []
         for point, step in enumerate(ranges.steps):
@@ -168,12 +228,18 @@ class Peak:
     def _live_at(self, step: int, ranges: StorageRanges, sizes: Sequence[int]) -> list[LiveArray]:
         _, starts, ends, gaps, overwritten = ranges
         absent = {value for value, first, last in gaps if first <= step <= last}
-        kinds, shapes = self._kinds(overwritten), self.footprint.entry_buffers.shapes
+        kinds = self._kinds(overwritten)
         return [
-            LiveArray(self._writer(v, overwritten), kinds.get(v, "temporary"), shapes[v], size, v)
+            self._array(v, size, kinds, overwritten)
             for v, size in enumerate(sizes)
             if size and starts[v] <= step <= ends[v] and v not in absent
         ]
+
+    def _array(
+        self, value: int, size: int, kinds: dict[int, str], overwritten: dict[int, int]
+    ) -> LiveArray:
+        kind, shape = kinds.get(value, "temporary"), self.footprint.entry_buffers.shapes[value]
+        return LiveArray(self._writer(value, overwritten), kind, shape, size, value)
 
     @property
     def _root(self) -> ProgramPoint:

@@ -10,6 +10,7 @@ import hlo_opt
 from hlo_opt.memory.dataflow import Numbering, flatten
 from hlo_opt.memory.footprint import Footprint
 from hlo_opt.memory.live_ranges import MemoryModel
+from hlo_opt.memory.peak import Peak
 
 CASES = TESTDATA / "memory"
 A = "f32[1000]"
@@ -281,6 +282,17 @@ def test_calls_too_many_to_follow_give_an_estimate_and_say_so():
     assert report["peak_bytes"] == sum(row["bytes"] for row in report["live"])
     # A summary cannot tell that an operand dies inside the call, once for each level.
     assert 3 * ARRAY <= report["peak_bytes"] <= (3 + 60) * ARRAY
+
+
+@pytest.mark.parametrize(
+    "text", [doubling_calls(60), entry(f"p = {A} parameter(0)\nt = ({A}, {A}) tuple(p, p)")]
+)
+def test_usage_by_label_adds_up_with_unfollowed_calls_and_copied_outputs(text):
+    peak = Peak(hlo_opt.parse(text))
+    by_kind = peak.usage_by(lambda array: array.kind, range(len(peak.usage)))
+    assert list(map(sum, zip(*by_kind.values(), strict=True))) == peak.usage
+    assert by_kind["output"][-1] == peak.output_bytes
+    assert set(by_kind["parameter"]) == {ARRAY}
 
 
 def test_a_constant_is_stored_once_and_all_along():

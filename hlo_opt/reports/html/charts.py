@@ -1,7 +1,8 @@
-"""The geometry of the page's charts. The template draws it."""
+"""The geometry of the page's charts. The templates draw it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from hlo_opt.cost.hardware import Device
@@ -13,6 +14,9 @@ _MOST_TICKS = 6
 _MOST_DOTS = 200
 _NUMBER_RADIUS = 6
 _LEAST_SHARE = 0.01  # of the longest time; what is below it would only stretch the axes
+_MOST_HEADROOM = 2.5  # a capacity of more peaks than this would flatten the curve
+
+Point = tuple[float, float]
 
 
 class Tick(NamedTuple):
@@ -31,7 +35,7 @@ class Dot(NamedTuple):
 class Roofline(NamedTuple):
     x_ticks: list[Tick]
     y_ticks: list[Tick]
-    roof: list[tuple[float, float]]
+    roof: list[Point]
     roof_rate: int
     dots: list[Dot]
     numbered: list[Dot]
@@ -40,8 +44,35 @@ class Roofline(NamedTuple):
 class Timeline(NamedTuple):
     x_ticks: list[Tick]
     y_ticks: list[Tick]
-    outline: list[tuple[float, float]]
-    peak: tuple[float, float]
+    areas: dict[str, list[Point]]
+    peak: Point
+    capacity: float | None  # its height, if it is on the scale
+
+
+class Frontier(NamedTuple):
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
+    points: list[Point]
+    floor: float | None
+    capacity: float | None
+
+
+class SizeAxis:
+    """Bytes, from zero at the bottom. It reaches a device's capacity, unless that is far above."""
+
+    def __init__(self, highest: int, capacity: int | None) -> None:
+        if capacity and capacity > highest * _MOST_HEADROOM:
+            capacity = None
+        highest = max(highest, capacity or 0)
+        self._unit = 1 << ((highest - 1) // (_MOST_TICKS - 1)).bit_length()
+        self._top = self._unit * (highest * 21 // 20 // self._unit + 1)
+        self.capacity = self.at(capacity) if capacity else None
+
+    def at(self, size: int) -> float:
+        return HEIGHT * (1 - size / self._top)
+
+    def ticks(self) -> list[Tick]:
+        return [Tick(self.at(n), format_bytes(n)) for n in range(0, self._top + 1, self._unit)]
 
 
 class LogAxis:
@@ -101,24 +132,77 @@ def _with_room_for_a_number(dots: Sequence[Dot]) -> list[Dot]:
     return chosen
 
 
-def timeline(usage: Sequence[int], peak_step: int) -> Timeline:
-    """A column shows the highest of its steps, so no spike is lost. The scale starts at zero."""
-    steps, highest = len(usage), max(*usage, 1)
-    unit = 1 << ((highest - 1) // (_MOST_TICKS - 1)).bit_length()
-    top = unit * (highest * 21 // 20 // unit + 1)
-    columns = min(steps, WIDTH)
-    outline: list[tuple[float, float]] = []
-    for column in range(columns):
-        first, last = column * steps // columns, (column + 1) * steps // columns
-        y = HEIGHT * (1 - max(usage[first:last]) / top)
-        outline += [(WIDTH * first / steps, y), (WIDTH * last / steps, y)]
+def sampled_steps(usage: Sequence[int], peak_step: int) -> list[int]:
+    """A step for each column: its highest, so that no spike is lost, or else the peak's."""
+    return [
+        peak_step if peak_step in column else max(column, key=usage.__getitem__)
+        for column in _columns(len(usage))
+    ]
+
+
+def timeline(
+    layers: Mapping[str, Sequence[int]],
+    steps: int,
+    peak_step: int,
+    peak_bytes: int,
+    capacity: int | None,
+) -> Timeline:
+    """`layers` has the bytes at the sampled steps, from the lowest layer upwards."""
+    columns = _columns(steps)
+    up = SizeAxis(max(peak_bytes, *map(sum, zip(*layers.values(), strict=True)), 1), capacity)
+    edges = [WIDTH * column.start / steps for column in columns] + [WIDTH]
+    below, areas = [0] * len(columns), {}
+    for name, sizes in layers.items():
+        above = [low + size for low, size in zip(below, sizes, strict=True)]
+        if any(sizes):
+            areas[name] = _stairs(edges, above, up) + _stairs(edges, below, up)[::-1]
+        below = above
     strides = (digit * 10**power for power in range(len(str(steps))) for digit in (1, 2, 5))
     stride = next(stride for stride in strides if stride * _MOST_TICKS > steps)
     return Timeline(
         [Tick(WIDTH * step / steps, f"{step:,}") for step in range(0, steps + 1, stride)],
-        [Tick(HEIGHT * (1 - size / top), format_bytes(size)) for size in range(0, top + 1, unit)],
-        outline,
-        (WIDTH * (peak_step + 0.5) / steps, HEIGHT * (1 - usage[peak_step] / top)),
+        up.ticks(),
+        areas,
+        (WIDTH * (peak_step + 0.5) / steps, up.at(peak_bytes)),
+        up.capacity,
+    )
+
+
+def _columns(steps: int) -> list[range]:
+    count = min(steps, WIDTH)
+    return [range(n * steps // count, (n + 1) * steps // count) for n in range(count)]
+
+
+def _stairs(edges: Sequence[float], sizes: Sequence[int], up: SizeAxis) -> list[Point]:
+    points, column = [], 0
+    for y, run in groupby(round(up.at(size), 1) for size in sizes):
+        start, column = column, column + len(list(run))
+        points += [(edges[start], y), (edges[column], y)]
+    return points
+
+
+def frontier(
+    plans: Sequence[tuple[int, float]], floor_bytes: int | None, capacity: int | None
+) -> Frontier:
+    """Each plan is a peak and its extra time, where 0.05 is 5% more. The present one is first."""
+    up = SizeAxis(max(floor_bytes or 1, *(size for size, _ in plans)), capacity)
+    percents = [0, *(100 * extra for _, extra in plans)]
+    least, most = min(percents), max(*percents, min(percents) + 1)
+    power = math.floor(math.log10((most - least) / _MOST_TICKS))
+    strides = (digit * 10.0**power for digit in (1, 2, 5, 10, 20))
+    stride = next(stride for stride in strides if stride * (_MOST_TICKS - 1) >= most - least)
+    first, last = math.floor(least / stride), math.ceil(most / stride)
+
+    def across(percent: float) -> float:
+        return WIDTH * (percent / stride - first) / (last - first)
+
+    ticks = [stride * n for n in range(first, last + 1)]
+    return Frontier(
+        [Tick(across(percent), f"{percent:+g}%" if percent else "0") for percent in ticks],
+        up.ticks(),
+        [(across(100 * extra), up.at(size)) for size, extra in plans],
+        up.at(floor_bytes) if floor_bytes else None,
+        up.capacity,
     )
 
 

@@ -1,6 +1,10 @@
-"""One page about a module. It has no script, and needs no other file."""
+"""One page about a module. It has no script, and needs no other file.
+
+Each part has a function here that gathers its facts, and a template of the same name.
+"""
 
 import os
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -8,80 +12,113 @@ import jinja2
 
 from hlo_opt.cost.hardware import DEVICES
 from hlo_opt.diagnostics import printable
-from hlo_opt.memory.peak import UnboundedError
+from hlo_opt.memory.peak import IDLE, UnboundedError
 from hlo_opt.passes.framework.analyses import Analyses
-from hlo_opt.reports.cost.groups import choose_groups, first_of, merged
+from hlo_opt.reports.cost.groups import choose_groups, merged
 from hlo_opt.reports.cost.table import how_counted, what_is_unknown, whose_figures
 from hlo_opt.reports.document import document_head, stage_in_words
 from hlo_opt.reports.html import charts
-from hlo_opt.reports.memory.groups import (
-    DEFAULT_KEY,
-    bytes_by_kind,
-    example_of,
-    live_groups,
+from hlo_opt.reports.html.live_rows import LiveRows
+from hlo_opt.reports.memory.origins import ROLES, Origins
+from hlo_opt.reports.memory.table import (
+    capacity_of,
+    caveats_of,
+    other_space_notes,
+    verdict_of,
+    waste_notes,
 )
-from hlo_opt.reports.memory.origins import Origins
-from hlo_opt.reports.memory.table import caveats_of, other_space_notes, verdict_of, waste_notes
 from hlo_opt.reports.view import View
 from hlo_opt.units import format_bytes, format_count, format_seconds
 
-DEFAULT_ROWS = 12
+DEFAULT_ROWS = 12  # in sight; the rest opens on a click
 DEFAULT_DEVICE = DEVICES["h100"]  # a roofline needs one; the page says when it is this
-_EXAMPLE_WIDTH = 70
+MOST_LISTED = 4000  # rows of cost, and arrays. Smaller ones are summed, to keep the file small
 
 
-def html_page(analyses: Analyses, view: View) -> str:
-    key, top = view.group_by, view.top
-    analysis, given = analyses.cost, analyses.device
-    device, rows = given or DEFAULT_DEVICE, top or DEFAULT_ROWS
-    head = document_head(analyses)
-    cost_key, groups, remarks = choose_groups(analyses, device, key)
-    element_type = analysis.total.matmul_type or "f32"
+def html_page(analyses: Analyses, view: View, advice: Mapping[str, Any] | None = None) -> str:
+    """`advice` is the `advice-json` document."""
+    head, rows = document_head(analyses), view.top or DEFAULT_ROWS
+    listed, capacity = max(rows, MOST_LISTED), capacity_of(analyses)
     template = environment().get_template("report.html")
     return template.render(
         name=head["module"],
         file=os.path.basename(head["file"] or ""),
         context=head["context"],
-        stage=stage_in_words(analysis.module),
-        total=analysis.total,
-        whose=whose_figures(analysis),
-        unknown=list(what_is_unknown(analysis, top)) if analysis.unknown else [],
-        remarks=[*remarks, *how_counted(analysis, device)],
-        device=device,
-        is_default_device=given is None,
-        key=cost_key,
-        groups=first_of(groups, rows),
-        whole=merged("", groups),
-        element_type=element_type,
-        roofline=charts.roofline(groups, device, element_type),
-        memory=_memory(analyses, key or DEFAULT_KEY, rows),
-        width=charts.WIDTH,
-        height=charts.HEIGHT,
+        stage=stage_in_words(analyses.module),
+        device=analyses.device or DEFAULT_DEVICE,
+        is_default_device=analyses.device is None,
+        capacity=capacity,
+        cost=_cost(analyses, view.group_by, rows, listed),
+        memory=_memory(analyses, view.group_by, rows, listed, capacity),
+        advice=_advice(advice, capacity) if advice else None,
+        rows_in_sight=rows,
     )
 
 
-def _memory(analyses: Analyses, key: str, rows: int) -> dict[str, Any] | None:
+def _cost(analyses: Analyses, asked_key: str | None, rows: int, listed: int) -> dict[str, Any]:
+    analysis, device = analyses.cost, analyses.device or DEFAULT_DEVICE
+    key, groups, remarks = choose_groups(analyses, device, asked_key)
+    element_type = analysis.total.matmul_type or "f32"
+    rest, unlisted = groups[rows:], groups[listed:]
+    return {
+        "total": analysis.total,
+        "whose": whose_figures(analysis),
+        "unknown": list(what_is_unknown(analysis, listed)) if analysis.unknown else [],
+        "key": key,
+        "groups": groups[:listed],
+        "whole": merged("", groups),
+        "rest": merged(f"{len(rest):,} more", rest) if rest else None,
+        "unlisted": merged(f"{len(unlisted):,} smaller", unlisted) if unlisted else None,
+        "element_type": element_type,
+        "roofline": charts.roofline(groups, device, element_type),
+        "remarks": [*remarks, *how_counted(analysis, device)],
+    }
+
+
+def _memory(
+    analyses: Analyses, asked_key: str | None, rows: int, listed: int, capacity: int | None
+) -> dict[str, Any] | None:
     try:
         peak = analyses.peak
     except UnboundedError:
         return None
-    origins, live_arrays = Origins(analyses.provenance, peak), peak.live_arrays
-    step, place = peak.moment
+    origins, (step, place) = Origins(analyses.provenance, peak), peak.moment
+    live = LiveRows(peak, origins, asked_key, rows, listed)
+    sampled = charts.sampled_steps(peak.usage, step)
+    by_role = peak.usage_by(origins.role, sampled)
+    layers = {role: by_role.get(role, [0] * len(sampled)) for role in ROLES}
+    if peak.is_allocation:
+        layers[IDLE] = [max(peak.bytes - peak.usage[each], 0) for each in sampled]
     return {
         "bytes": peak.bytes,
+        "step": step,
+        "steps": len(peak.usage),
         "instruction": place.instruction.name,
         "trail": origins.trail_at(place),
-        "chart": charts.timeline(peak.usage, step),
-        "kinds": bytes_by_kind(live_arrays),
-        "key": key,
-        "live": live_groups(live_arrays, key, rows, origins),
-        "example": lambda group: example_of(group.arrays, key, origins, _EXAMPLE_WIDTH),
+        "chart": charts.timeline(layers, len(peak.usage), step, peak.bytes, capacity),
+        "roles": live.bytes_by_role(peak.live_arrays),
+        "has_metadata": analyses.provenance.has_metadata,
+        "key": live.key,
+        "rows": live.rows(),
+        "verdict": list(verdict_of(analyses)),
         "remarks": [
-            *verdict_of(analyses),
             *caveats_of(analyses),
-            *waste_notes(peak, live_arrays, origins),
+            *waste_notes(peak, peak.live_arrays, origins),
             *other_space_notes(analyses),
         ],
+    }
+
+
+def _advice(document: Mapping[str, Any], capacity: int | None) -> dict[str, Any]:
+    frontier, floor = document["frontier"], document.get("floor_bytes")
+    plans = [(p["peak_bytes"], p["extra_time"]) for p in frontier if p["extra_time"] is not None]
+    return {
+        "peak_bytes": document["peak_bytes"],
+        "changes": document["advice"],
+        "plans": plans,
+        "lowest": frontier[-1] if len(frontier) > 1 else None,
+        "floor_bytes": floor,
+        "chart": charts.frontier(plans, floor, capacity) if len(plans) > 1 else None,
     }
 
 
@@ -96,7 +133,9 @@ def environment() -> jinja2.Environment:
         keep_trailing_newline=True,
         finalize=_finalized,
     )
+    made.globals.update(width=charts.WIDTH, height=charts.HEIGHT)
     made.filters.update(
+        extra_time=_extra_time,
         bytes=format_bytes,
         amount=format_count,
         seconds=format_seconds,
@@ -105,6 +144,14 @@ def environment() -> jinja2.Environment:
         points=lambda points: " ".join(f"{x:.1f},{y:.1f}" for x, y in points),
     )
     return made
+
+
+def _extra_time(share: float | None) -> str:
+    if share is None:
+        return "an unknown change in time"
+    if not round(share, 3):
+        return "no more time"
+    return f"{abs(share):.1%} {'more' if share > 0 else 'less'} time"
 
 
 def _finalized(value: object) -> object:

@@ -90,11 +90,17 @@ class Origins:
         if writer.opcode == "parameter":
             line = f" ({trail.source})" if trail.source else ""
             return self.provenance.argument_name(writer) or f"%{writer.name}{line}"
+        where = trail.source or "/".join(trail.scope)
+        return f"{where} {self.operation(array)}" if where else self.operation(array)
+
+    def operation(self, array: LiveArray) -> str:
+        """What made it, in the framework's word or else by its opcode, and in which phase."""
+        writer, phase = array.place.instruction, self.trail(array).phase
+        if writer.opcode == "parameter":
+            return writer.opcode
         # Older JAX adds the primitive's `[parameters]`.
         name = re.sub(r"(?s)\[ ?\w+=.*", "", self.op_name(array) or "")
-        operation = name.rpartition("/")[2] or writer.opcode
-        where = trail.source or "/".join(trail.scope)
-        return " ".join(filter(None, [where, operation, trail.phase and f"({trail.phase})"]))
+        return (name.rpartition("/")[2] or writer.opcode) + (f" ({phase})" if phase else "")
 
     def role(self, array: LiveArray) -> str:
         if array.kind != "temporary" or array.value is None:

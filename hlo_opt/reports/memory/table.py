@@ -133,6 +133,13 @@ def plot(usage: Sequence[int], peak_step: int) -> list[str]:
     return lines
 
 
+def capacity_of(analyses: Analyses) -> int | None:
+    """The memory of the device that was named, if the module's figures are one device's."""
+    device, partitioning = analyses.device, analyses.partitioning
+    is_comparable = partitioning.per_device or partitioning.devices == 1
+    return device.memory_bytes if device and is_comparable else None
+
+
 def verdict_of(analyses: Analyses) -> Iterator[str]:
     """What to expect of a lowered module, and whether it fits the device that was named."""
     needed, device, expected = analyses.peak.bytes, analyses.device, analyses.expected_peak
@@ -140,13 +147,9 @@ def verdict_of(analyses: Analyses) -> Iterator[str]:
         needed = expected.peak_bytes
         host = f", and {format_bytes(expected.host_bytes)} on the host" * bool(expected.host_bytes)
         yield f"Expect about {format_bytes(needed)} once it is fused and scheduled{host}."
-    partitioning = analyses.partitioning
-    if device and device.memory_bytes and (partitioning.per_device or partitioning.devices == 1):
-        spare, likely = (
-            device.memory_bytes - needed,
-            "probably " * (not analyses.peak.is_allocation),
-        )
-        room = f"the {format_bytes(device.memory_bytes)} of {device.name}"
+    if device and (capacity := capacity_of(analyses)):
+        spare, likely = capacity - needed, "probably " * (not analyses.peak.is_allocation)
+        room = f"the {format_bytes(capacity)} of {device.name}"
         if spare >= 0:
             yield f"It {likely}fits {room}, with {format_bytes(spare)} to spare."
         else:
