@@ -26,7 +26,7 @@ from measure import verdict
 import hlo_opt
 from hlo_opt.api.outputs import KINDS
 from hlo_opt.diff.changes import compare
-from hlo_opt.diff.report import diff_lines, figures_of
+from hlo_opt.diff.report import DiffReport
 from hlo_opt.ir.module import Module
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.passes.framework.registry import PASSES
@@ -65,7 +65,7 @@ def diff(old: Module, path: Path) -> object:
     """Against a version with one constant and one opcode changed, which it has to read too."""
     text = path.read_text().replace("constant(3.5)", "constant(-3.5)")
     new = hlo_opt.parse(text.replace(" tanh(%scaled.7)", " cosine(%scaled.7)"))
-    return list(diff_lines(compare(old, new), figures_of(old), figures_of(new), top=20))
+    return list(DiffReport(compare(old, new)).lines())
 
 
 def all_steps() -> dict[str, Step]:

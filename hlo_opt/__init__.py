@@ -1,6 +1,8 @@
 """An optimizer for XLA's HLO text.
 
 The names imported here are the public API. Every submodule is private.
+
+PYTEST_DONT_REWRITE: without this, pytest warns if the package was imported before its plugin.
 """
 
 import sys
@@ -10,7 +12,9 @@ TYPE_CHECKING = False  # importing `typing` for this would slow every start
 if TYPE_CHECKING:
     from hlo_opt.analysis.ordering import DependencyOrdering as DependencyOrdering
     from hlo_opt.analysis.ordering import SequentialOrdering as SequentialOrdering
+    from hlo_opt.api.comparing import diff as diff
     from hlo_opt.api.evaluation import evaluate as evaluate
+    from hlo_opt.api.gates import check as check
     from hlo_opt.api.modules import optimize as optimize
     from hlo_opt.api.modules import to_text as to_text
     from hlo_opt.api.modules import verify as verify
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
     from hlo_opt.api.reports import cost as cost
     from hlo_opt.api.reports import memory as memory
     from hlo_opt.builder import Builder as Builder
+    from hlo_opt.diagnostics import GateError as GateError
     from hlo_opt.diagnostics import HloError as HloError
     from hlo_opt.diagnostics import HloWarning as HloWarning
     from hlo_opt.ir.graph import Computation as Computation
@@ -35,12 +40,14 @@ else:
     _NAMES_BY_HOME = {
         "analysis.ordering": "DependencyOrdering SequentialOrdering",
         "api.reports": "cost memory",
+        "api.comparing": "diff",
         "api.evaluation": "evaluate",
+        "api.gates": "check",
         "api.modules": "optimize to_text verify",
         "api.protos": "from_proto to_proto",
         "api.reading": "load parse",
         "builder": "Builder",
-        "diagnostics": "HloError HloWarning",
+        "diagnostics": "GateError HloError HloWarning",
         "ir.graph": "Computation Instruction",
         "ir.module": "Module",
         "ir.schedule": "HloSchedule",
@@ -60,7 +67,7 @@ else:
 
     class _Package(type(sys)):
         def __setattr__(self, name: str, value: object) -> None:
-            """Importing the folder `cost` or `memory` must not hide the function of that name."""
+            """Importing the folder `cost`, `memory` or `diff` must not hide that function."""
             if name not in _HOMES or not isinstance(value, type(sys)):
                 super().__setattr__(name, value)
 

@@ -137,6 +137,10 @@ class HloWarning(_Diagnostic, UserWarning):
     _severity = "warning"
 
 
+class GateError(AssertionError):
+    """A gate has failed. The message is what `hlo-opt` prints."""
+
+
 def warn(message: str, offset: int | None = None, source: Source | None = None) -> None:
     warnings.warn(HloWarning(message, offset, source), stacklevel=2)
 

@@ -6,13 +6,24 @@ from contextlib import contextmanager
 
 from hlo_opt.diagnostics import require_type
 from hlo_opt.ir.module import Module
+from hlo_opt.reports.view import CUT_SCOPE, GROUP_KEYS, View, is_group_key
 
 
-def require_count(name: str, value: int) -> None:
+def require_count(name: str, value: int, least: int = 0) -> None:
     if not hasattr(value, "__index__"):  # numpy's integers are no `int`
         raise TypeError(f"{name} must be a whole number, not {type(value).__name__}")
-    if value < 0:
-        raise ValueError(f"{name} must be 0 or more, not {value}")
+    if value < least:
+        raise ValueError(f"{name} must be {least} or more, not {value}")
+
+
+def view_of(group_by: str | None, top: int | None) -> View:
+    require_type("group_by", group_by, str | None, "a string")
+    if group_by is not None and not is_group_key(group_by):
+        keys = ", ".join([*GROUP_KEYS, CUT_SCOPE])
+        raise ValueError(f"group_by must be one of {keys}, not {group_by!r}")
+    if top is not None:
+        require_count("top", top, least=1)
+    return View(group_by, top)
 
 
 @contextmanager

@@ -35,7 +35,7 @@ def load(path: Loadable, verify: bool = True, *, module: str | None = None) -> M
     """
     if isinstance(path, Module):
         return path
-    if not isinstance(path, str | bytes | os.PathLike):
+    if (name := path_of(path)) is None:
         from hlo_opt.formats import jax_objects
 
         with collector_paused():
@@ -43,13 +43,20 @@ def load(path: Loadable, verify: bool = True, *, module: str | None = None) -> M
                 return _checked(made, verify)
         advice = "; call its lower(...) first" if hasattr(path, "lower") else ""
         raise TypeError(f"module must be {_WANTED}, not {type(path).__name__}{advice}")
-    name = os.fsdecode(path)
-    if ("\n" in name or "\0" in name) and not os.path.exists(name):
-        raise TypeError(f"module must be {_WANTED}, not its contents; see parse and from_proto")
     if os.path.isdir(name):
         name, module = _only_file_in(name, module), None
     found = find_modules(name, read_bytes(name))
     return read_only(name, chosen(name, found, module, None), verify)
+
+
+def path_of(given: Loadable) -> str | None:
+    """None for a module, or for an object of JAX's."""
+    if not isinstance(given, str | bytes | os.PathLike):
+        return None
+    name = os.fsdecode(given)
+    if ("\n" in name or "\0" in name) and not os.path.exists(name):
+        raise TypeError(f"module must be {_WANTED}, not its contents; see parse and from_proto")
+    return name
 
 
 def parse_bytes(name: str, data: bytes, check_shapes: bool = True) -> Module:

@@ -1,16 +1,18 @@
 """The cost and memory reports, and reading their options."""
 
 import os
+import sys
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
 from hlo_opt.api.files import read_json
-from hlo_opt.api.guards import working_on
+from hlo_opt.api.guards import view_of, working_on
 from hlo_opt.api.reading import Loadable, load
 from hlo_opt.cost.assumptions import Assumptions
 from hlo_opt.cost.hardware import DEVICES, Device, built_in_device
-from hlo_opt.diagnostics import HloError, did_you_mean, require_type
+from hlo_opt.diagnostics import HloError, did_you_mean, printable, require_type
+from hlo_opt.memory.peak import UnboundedError
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.cost.document import CostReport
 from hlo_opt.reports.memory.document import MemoryReport
@@ -18,12 +20,22 @@ from hlo_opt.reports.memory.document import MemoryReport
 Option: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
-def cost(module: Loadable, *, device: Option = None, assume: Option = None) -> CostReport:
+def cost(
+    module: Loadable,
+    *,
+    device: Option = None,
+    assume: Option = None,
+    group_by: str | None = None,
+    top: int | None = None,
+) -> CostReport:
     """What one run costs. The options are as on the command line, or a file's contents."""
-    rates, assumptions = read_device(device), read_assumptions(assume)
+    from hlo_opt.reports.cost.table import cost_parts
+
+    rates, assumptions, view = read_device(device), read_assumptions(assume), view_of(group_by, top)
     module = load(module)
     with working_on(module):
-        return CostReport(Analyses(module, assumptions, rates))
+        analyses = Analyses(module, assumptions, rates)
+        return CostReport(analyses).showing(cost_parts(analyses, view))
 
 
 def _require_option(name: str, option: Option) -> None:
@@ -52,9 +64,18 @@ def read_assumptions(option: Option) -> Assumptions:
     return read_json(os.fspath(option), Assumptions.from_json)
 
 
-def memory(module: Loadable, *, device: Option = None) -> MemoryReport:
+def memory(
+    module: Loadable, *, device: Option = None, group_by: str | None = None, top: int | None = None
+) -> MemoryReport:
     """The memory that the module needs under its schedule, or else in its written order."""
-    named = read_device(device)
+    from hlo_opt.reports.memory.table import memory_parts
+
+    named, view = read_device(device), view_of(group_by, top)
     module = load(module)
     with working_on(module):
-        return MemoryReport(Analyses(module, device=named))
+        analyses = Analyses(module, device=named)
+        report = MemoryReport(analyses)
+        try:
+            return report.showing(memory_parts(analyses, view), sys.maxsize)
+        except UnboundedError as error:
+            return report.showing([printable(f"{module.name}: {error.message}")], sys.maxsize)

@@ -6,17 +6,17 @@ import sys
 
 import click
 
-from hlo_opt.api.reading import chosen, find_modules, read_checked
-from hlo_opt.canonical.form import hidden_values_in_words
+from hlo_opt.api.comparing import differences_of, read_sides
+from hlo_opt.api.writing import encode
 from hlo_opt.cli.common.command import COUNT, NO_VERIFY, Command, argument, flag, option
 from hlo_opt.cli.common.grouping import GROUP_BY
-from hlo_opt.cli.common.inputs import named_bytes
+from hlo_opt.cli.common.inputs import is_folder, named_bytes
 from hlo_opt.cli.common.messages import reporting
 from hlo_opt.cli.common.process import DIFFERENT, TROUBLE
-from hlo_opt.cli.common.writing import STANDARD_STREAM, encode, stdout_is_terminal, write_stdout
-from hlo_opt.diagnostics import HloError, Source, warn
-from hlo_opt.diff.pairing import Pairing, pair_modules
-from hlo_opt.ir.module import Module
+from hlo_opt.cli.common.writing import STANDARD_STREAM, stdout_is_terminal, write_stdout
+from hlo_opt.diagnostics import HloError
+from hlo_opt.diff.differences import Differences
+from hlo_opt.reports.view import View
 
 _GROUPS = {
     "Input": [
@@ -73,89 +73,29 @@ def _run(
     """
     if old == new == STANDARD_STREAM:
         raise click.UsageError("only one of OLD and NEW can be standard input")
-    folders = [path for path in (old, new) if path != STANDARD_STREAM and os.path.isdir(path)]
     with reporting(on_error=lambda: sys.exit(TROUBLE)):
-        files, lacking = _files_of([old, new], folders, module, dump_stage)
-        olds, news = _modules_of(files, folders, module, dump_stage, not no_verify)
-        pairing = pair_modules(olds, news, mask_kernels)
-        write_stdout(encode(_output(pairing, allow_unknown, as_json, group_by, top)))
-        same = pairing.verdict(allow_unknown)
-        if not allow_unknown:
-            _tell_of_hidden_values(pairing, same)
-        if same and lacking and not allow_unknown:
-            advice = "dump it again, leave it out with --module, or add --allow-unknown"
-            raise HloError(
-                f"this module could not be compared; {advice}", source=Source(lacking[0], "")
+        try:
+            sides, lacking = read_sides(
+                [old, new], module, dump_stage, not no_verify, named_bytes, is_folder
             )
-    sys.exit(0 if same else DIFFERENT)
+        except HloError as error:
+            raise error if error.source else click.UsageError(error.message) from None
+        view = View(group_by, top, mask_kernels=mask_kernels)
+        differences = differences_of(sides, lacking, view, allow_unknown)
+        write_stdout(encode(_output(differences, as_json)))
+        if doubt := differences.doubt():
+            raise doubt
+    sys.exit(0 if differences.same else DIFFERENT)
 
 
-def _files_of(
-    inputs: list[str], folders: list[str], pattern: str | None, stage: str | None
-) -> tuple[list[list[str]], list[str]]:
-    """Each input's modules, and those that lack the stage."""
-    if not folders:
-        return [[path] for path in inputs], []
-    from hlo_opt.formats.folders import lack_in_words, listing, modules_in
-
-    found = {folder: modules_in(folder, pattern, stage) for folder in folders}
-    lacking = [path for _, paths in found.values() for path in paths]
-    for path in lacking:
-        warn(f"{lack_in_words(stage)}, so it is left out", source=Source(path, ""))
-    if len(folders) == 1 and len(paths := found[folders[0]][0]) > 1:
-        raise click.UsageError(
-            f"a file compares with one module, and there are {len(paths)}."
-            f" Choose with --module:\n{listing(paths)}"
-        )
-    return [found[path][0] if path in found else [path] for path in inputs], lacking
-
-
-def _modules_of(
-    files: list[list[str]], folders: list[str], pattern: str | None, stage: str | None, verify: bool
-) -> list[list[Module]]:
-    """Each side's. A folder's were chosen by their files' names, and a log's are chosen here."""
-    sides: list[list[Module]] = []
-    has_choice = bool(folders)
-    for paths in files:
-        sides.append([])
-        for name, data in map(named_bytes, paths):
-            found = find_modules(name, data)
-            has_choice |= bool(found[0].names)
-            taken = chosen(name, found, pattern, stage) if len(folders) < 2 else found
-            sides[-1] += [read_checked(name, each.read, verify) for each in taken]
-    if (pattern or stage) and not has_choice:
-        name = "--module" if pattern else "--dump-stage"
-        raise click.UsageError(f"{name} needs a folder, or a file of modules")
-    return sides
-
-
-def _output(
-    pairing: Pairing, allow_unknown: bool, as_json: bool, group_by: str | None, top: int | None
-) -> str:
-    if pairing.verdict(allow_unknown) is not False and not as_json:
-        is_undecided = any(pair.is_undecided for pair in pairing.pairs)
-        caveat = ", apart from any values that {...} hides" * is_undecided
-        return f"same program{'s' * (len(pairing.pairs) > 1)}{caveat}\n"
-    from hlo_opt.diff.folders import documents, lines
-
+def _output(differences: Differences, as_json: bool) -> str:
     if as_json:
-        return "".join(json.dumps(d) + "\n" for d in documents(pairing, allow_unknown, group_by))
+        return "".join(json.dumps(document) + "\n" for document in differences.documents())
     has_colour = stdout_is_terminal() and not os.environ.get("NO_COLOR")
     return "".join(
         (click.style(text, fg=colour) if has_colour and colour else text) + "\n"
-        for text, colour in lines(pairing, allow_unknown, group_by, top)
+        for text, colour in differences.lines()
     )
-
-
-def _tell_of_hidden_values(pairing: Pairing, same: bool | None) -> None:
-    for pair in pairing.pairs:
-        if same is None and pair.is_undecided:
-            form = pair.new if pair.new.hidden_constants else pair.old
-            hidden = form.hidden_constants
-            problem = f"{hidden_values_in_words(hidden)}, or add --allow-unknown"
-            raise HloError(problem, hidden[0].offset, form.module.source)
-        pair.old.warn_of_hidden_values()
-        pair.new.warn_of_hidden_values()
 
 
 command = Command(_run, [argument("old"), argument("new")], _GROUPS, _EXAMPLES)

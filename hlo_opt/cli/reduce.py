@@ -13,12 +13,13 @@ from itertools import count
 import click
 
 from hlo_opt.api.outputs import KINDS
+from hlo_opt.api.writing import GZIP_ENDING, encode, write_files
 from hlo_opt.cli.common import writing
 from hlo_opt.cli.common.command import COUNT, Command, argument, flag, option
 from hlo_opt.cli.common.inputs import read_module
 from hlo_opt.cli.common.messages import as_bad_usage, reporting, tell
 from hlo_opt.cli.common.process import BAD_INPUT, TROUBLE
-from hlo_opt.cli.common.writing import GZIP_ENDING, STANDARD_STREAM
+from hlo_opt.cli.common.writing import STANDARD_STREAM
 from hlo_opt.cli.run import SECONDS, read_arguments
 from hlo_opt.diagnostics import HloError, Source, counted, printable, warn
 from hlo_opt.interpreter.archives import as_npz
@@ -216,7 +217,7 @@ class _Output:
         if "" in (target, saved) or saved == STANDARD_STREAM:
             raise click.UsageError("-o and --save-inputs need a path")
         for path in filter(None, (target, saved)):
-            writing.require_writable_ending(path)
+            writing.require_writable(path)
             if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path) or os.curdir):
                 raise click.UsageError(f"{printable(path)} is a folder, or is in none that exists")
         if saved is not None and writing.real_path(saved) == writing.real_path(target):
@@ -228,9 +229,9 @@ class _Output:
 
     def encode(self, candidate: Candidate) -> bytes:
         if self.ending not in _PROTO_KINDS:
-            return writing.encode(candidate.text)
+            return encode(candidate.text)
         data = KINDS[_PROTO_KINDS[self.ending]].emit(Analyses(candidate.module), View())
-        return data if isinstance(data, bytes) else writing.encode(data)
+        return data if isinstance(data, bytes) else encode(data)
 
     def write(self, candidate: Candidate, is_last: bool = False) -> None:
         contents = {}
@@ -240,7 +241,7 @@ class _Output:
             contents[self.saved] = as_npz(candidate.arguments)
         if STANDARD_STREAM in contents:
             writing.write_stdout(contents.pop(STANDARD_STREAM))
-        writing.write_files(contents)
+        write_files(contents)
 
     def save_arguments_beside(self) -> None:
         """Under a name that no file has, since the user did not ask for this one."""

@@ -11,12 +11,13 @@ import numpy as np
 
 from hlo_opt.api.files import read_bytes
 from hlo_opt.api.reading import parse_bytes
+from hlo_opt.api.writing import encode, write_files
 from hlo_opt.cli.common import writing
 from hlo_opt.cli.common.command import NO_VERIFY, Command, argument, flag, option
 from hlo_opt.cli.common.inputs import read_module
 from hlo_opt.cli.common.messages import reporting, tell
 from hlo_opt.cli.common.process import BAD_INPUT, CHECK_FAILED
-from hlo_opt.cli.common.writing import STANDARD_STREAM, refuse_overwriting, require_writable_ending
+from hlo_opt.cli.common.writing import STANDARD_STREAM, refuse_overwriting, require_writable
 from hlo_opt.diagnostics import HloError, Source
 from hlo_opt.formats.table import format_of
 from hlo_opt.interpreter.archives import as_npz, from_npz
@@ -95,7 +96,7 @@ def _run(
         raise click.UsageError("an .npz file is binary; give -o a path")
     if target == "":
         raise click.UsageError("the path of -o is empty")
-    require_writable_ending(target or "")
+    require_writable(target or "")
     refuse_overwriting([path, arguments], [target])
     with reporting(on_error=lambda: sys.exit(BAD_INPUT)):
         module = read_module(path, not no_verify)
@@ -117,11 +118,11 @@ def _run(
             else:
                 results = flatten(Program(module).run(arrays(), lambda: generator, max_iterations))
         if target is None:
-            writing.write_stdout(writing.encode(as_text(results, module.entry.root.shape)))
+            writing.write_stdout(encode(as_text(results, module.entry.root.shape)))
         elif target == STANDARD_STREAM:
             writing.write_stdout(as_npz(results))
         else:
-            writing.write_files({target: as_npz(results)})
+            write_files({target: as_npz(results)})
 
 
 command = Command(_run, [argument("path", "INPUT")], _GROUPS, _EXAMPLES)

@@ -11,7 +11,7 @@ from hlo_opt.diff.listing import Line, listing, tally
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.module import Module
 from hlo_opt.passes.framework.analyses import Analyses
-from hlo_opt.reports.document import document_head
+from hlo_opt.reports.document import SCHEMA_VERSION, document_head
 from hlo_opt.reports.growth.culprits import culprits, described
 from hlo_opt.reports.growth.rows import Breakdown, GrowthRow, growth
 from hlo_opt.reports.summary import (
@@ -85,6 +85,19 @@ class DiffReport:
             return self._asked
         best = max((TELLING_KEYS.index(s.telling_key) for s in self._summaries), default=0)
         return next(k for k in TELLING_KEYS[best:] if all(s.can_tell(k) for s in self._summaries))
+
+    @property
+    def distance(self) -> list[int]:
+        """How far each total moved, the peak first."""
+        pairs = [self.metrics[metric] for metric in (PEAK, *GROWING)]
+        return [abs((new or 0) - (old or 0)) for old, new in pairs]
+
+    @property
+    def headline(self) -> Line:
+        """Its line among those of a folder's modules."""
+        text, colour = total_line(PEAK, *self.metrics[PEAK])
+        name = self.comparison.new.module.name
+        return printable(f"changed  {name}: {' '.join(text.split())}"), colour
 
     def growth(self, metric: str) -> list[GrowthRow] | None:
         """None if either module lacks the figure."""
@@ -222,3 +235,24 @@ def total_line(name: str, a: int | None, b: int | None) -> Line:
     if a <= 10_000 * abs(b - a) and b < 10_000 * a:
         change += f", {(b - a) / a:+.2%}"
     return printable(f"{name:17} {before} -> {after} ({change})"), "red" if b > a else "green"
+
+
+def unpaired_document(module: Module, is_new: bool) -> dict[str, Any]:
+    """For a module that only one of two folders has: a pair's keys, null for the other side."""
+    figures = figures_of(module)
+    head, side = figures.head, "new" if is_new else "old"
+    return {
+        "schema": SCHEMA_VERSION,
+        **(head if is_new else dict.fromkeys(head)),
+        "old": None if is_new else head,
+        "same": False,
+        "hidden_constants": None,
+        "header": [],
+        "instructions": [],
+        "complete": figures.is_complete,
+        "metrics": {
+            name: {"old": None, "new": None, side: n} for name, n in figures.metrics.items()
+        },
+        "group_by": None,
+        "growth": dict.fromkeys(GROWING),
+    }

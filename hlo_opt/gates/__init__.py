@@ -1,1 +1,1 @@
-"""Limits and baselines, which fail a build."""
+"""Limits, forbidden instructions, baselines and golden files, which fail a build."""

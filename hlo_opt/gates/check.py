@@ -1,4 +1,4 @@
-"""Checks a module's metrics against limits and a baseline."""
+"""Checks a module against limits, forbidden instructions and a baseline."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -10,6 +10,7 @@ from hlo_opt.cost.opcode_counts import callers_that_hide, plain_opcode
 from hlo_opt.diagnostics import HloError, counted, printable, warn
 from hlo_opt.gates import blame
 from hlo_opt.gates.baseline import Baseline
+from hlo_opt.gates.forbid import Forbidden, Rule
 from hlo_opt.gates.options import Tolerances, tolerance_for
 from hlo_opt.ir.stage import COMPILED
 from hlo_opt.reports.document import certain_stage
@@ -29,6 +30,7 @@ class Gates(NamedTuple):
     tolerances: Tolerances
     allow_unknown: bool
     top: int = DEFAULT_BLAMED
+    rules: Sequence[Rule] = ()  # of `--forbid`
 
     def error(self, summary: Summary) -> HloError | None:
         """All that fails, as one message."""
@@ -43,13 +45,16 @@ class Gates(NamedTuple):
     def new_baseline(self, summary: Summary, file: str) -> str:
         """The text that `--update` stores. It warns of what the module itself would fail."""
         document = summary.to_dict()
-        later = self._replace(baseline=Baseline.from_json(file, document))
+        later = self._replace(baseline=Baseline.from_json(file, document), rules=())
         for headline, *_ in later.failures(summary):
             warn(f"this gate will fail: {headline}")
         return json.dumps(document, indent=1) + "\n"  # a figure a line, so a review shows a change
 
     def failures(self, summary: Summary) -> list[Failure]:
         found = list(self._over_limits(summary))
+        if self.rules:
+            forbidden = Forbidden(summary.analysis, self.top, self.allow_unknown)
+            found += [failure for rule in self.rules for failure in forbidden.failures(rule)]
         gated = [metric for metric, _ in self.limits]
         if baseline := self.baseline:
             baseline.require_context(summary.head["context"])

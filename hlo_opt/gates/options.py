@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from hlo_opt.cost.opcode_counts import plain_opcode
 from hlo_opt.diagnostics import HloError, did_you_mean
-from hlo_opt.ir.opcodes import OPCODES
+from hlo_opt.ir.opcodes import IDLE_OPCODES, OPCODES
 from hlo_opt.reports.summary import COSTS, COUNT, PEAK, SPACE
 from hlo_opt.units import parse_bytes, parse_count, parse_share
 
@@ -15,6 +15,8 @@ Tolerances = Mapping[str, Fraction | None]  # by pattern; None lets a metric gro
 
 METRICS = (*COSTS, PEAK, *sorted({COUNT + op for op in filter(None, map(plain_opcode, OPCODES))}))
 _SOME_SPACES = [f"{SPACE}{number}" for number in range(1, 100)]  # for patterns to match
+# These do no work, so more of them is no regression.
+_IDLE_COUNTS = {COUNT + opcode for opcode in IDLE_OPCODES | {"after-all", "call"}}
 
 
 def parse_limit(text: str) -> tuple[str, int]:
@@ -45,8 +47,11 @@ def parse_tolerance(text: str) -> tuple[str, Fraction | None]:
 def tolerance_for(metric: str, tolerances: Tolerances) -> Fraction | None:
     """The metric's own, or else that of the longest pattern that fits.
 
-    A pattern that fits `peak_bytes` fits the other memory spaces too.
+    A pattern that fits `peak_bytes` fits the other memory spaces too. A count of instructions
+    that do no work is compared only if it has a tolerance of its own.
     """
+    if metric in _IDLE_COUNTS:
+        return tolerances.get(metric)
     names = (metric, PEAK) if metric.startswith(SPACE) else (metric,)
     fitting = [pattern for pattern in tolerances if any(fnmatchcase(n, pattern) for n in names)]
     if not fitting:

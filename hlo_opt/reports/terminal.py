@@ -3,8 +3,12 @@
 import io
 
 from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
 
 WIDTH = 100
+
+Part = str | Text | Table  # what a notebook can show too
 
 
 def render(*parts: RenderableType, to_terminal: bool, width: int = WIDTH) -> str:

@@ -22,8 +22,12 @@ verify(module)
 to_text(module, style='default', *, mask_kernels=False)
 to_proto(item)
 from_proto(data, *, verify=True, schedule_of=None)
-cost(module, *, device=None, assume=None)
-memory(module, *, device=None)
+cost(module, *, device=None, assume=None, group_by=None, top=None)
+memory(module, *, device=None, group_by=None, top=None)
+diff(old, new, *, group_by=None, top=None, module=None, dump_stage=None, mask_kernels=False, \
+allow_unknown=False)
+check(module, *, limits=None, forbid=None, baseline=None, tolerance=None, expect=None, \
+update=False, allow_unknown=False, assume=None, style='canonical', mask_kernels=False, top=None)
 evaluate(module, *arrays, seed=0, max_iterations=100000)
 jax.install(*, effort=2)
 jax.uninstall()
@@ -55,7 +59,7 @@ SequentialOrdering.executes_before(a, b)
 Pass.run(module)
 Outcome(changed, facts={})
 """.strip().split("\n")
-OTHER_NAMES = {"HloError", "HloWarning", "Shape"}
+OTHER_NAMES = {"GateError", "HloError", "HloWarning", "Shape"}
 MANUAL = (REPOSITORY / "docs" / "python.md").read_text()
 TEXT = entry('x = f32[2] parameter(0)\ny = f32[2] abs(x), metadata={op_name="f"}')
 
@@ -173,6 +177,10 @@ class Silent(hlo_opt.Pass):
         ("SequentialOrdering(text)", TypeError, "schedule must be an HloSchedule"),
         ("verify(None)", TypeError, "not NoneType"),
         ("cost(module, assume=[])", TypeError, "assume must be"),
+        ("cost(module, group_by='layer')", ValueError, "group_by must be one of opcode, "),
+        ("memory(module, top=0)", ValueError, "top must be 1 or more"),
+        ("diff(module, text)", TypeError, "module must be a Module"),
+        ("diff(module, module, dump_stage='late')", ValueError, "dump_stage must be"),
         ("memory(text)", TypeError, "module must be a Module"),
         ("evaluate(module, [1, 2], seed=-1)", ValueError, "seed must be 0 or more"),
         ("evaluate(module, [1, 2], max_iterations=None)", TypeError, "max_iterations must be"),

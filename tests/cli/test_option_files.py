@@ -9,8 +9,8 @@ import pytest
 from support import TESTDATA, entry, hlo_opt_command
 
 import hlo_opt
+from hlo_opt.api.gates import difference_from_golden, read_baseline
 from hlo_opt.api.reports import read_assumptions, read_device
-from hlo_opt.cli.opt.gates import matches_golden, read_baseline
 
 # For each flag: its reader, a clean file, and a key of that file whose value is a number.
 FILES = {
@@ -119,17 +119,17 @@ GOLDEN_SPELLINGS = {
 
 
 @pytest.mark.parametrize("spelling", GOLDEN_SPELLINGS)
-def test_a_golden_file_in_another_spelling(spelling, path, capsys):
+def test_a_golden_file_in_another_spelling(spelling, path):
     path.write_bytes(GOLDEN_SPELLINGS[spelling](OUTPUT))
-    assert matches_golden(str(path), OUTPUT.encode(), is_binary=False)
-    assert not matches_golden(str(path), OUTPUT.replace("ö", "o").encode(), is_binary=False)
-    assert '+  x = f32[] parameter(0), metadata={op_name="große"}' in capsys.readouterr().err
+    assert not difference_from_golden(str(path), OUTPUT.encode(), is_binary=False)
+    error = difference_from_golden(str(path), OUTPUT.replace("ö", "o").encode(), is_binary=False)
+    assert '+  x = f32[] parameter(0), metadata={op_name="große"}' in str(error)
 
 
 @pytest.mark.parametrize("golden", ["", OUTPUT[:20], OUTPUT * 2, OUTPUT.replace("  x", "x")])
 def test_a_golden_file_that_is_cut_or_longer_does_not_match(golden, path):
     path.write_bytes(golden.encode())
-    assert not matches_golden(str(path), OUTPUT.encode(), is_binary=False)
+    assert difference_from_golden(str(path), OUTPUT.encode(), is_binary=False)
 
 
 def test_assumptions_reach_every_figure_of_a_run(path):

@@ -124,11 +124,19 @@ def run_python(page, folder, names):
 
 
 @pytest.mark.parametrize(
-    "page", pages_with("python", but=["architecture.md", "ci.md", "scheduling.md"])
+    "page", pages_with("python", but=["architecture.md", "ci.md", "scheduling.md", "README.md"])
 )
 def test_python_examples(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
     hlo_opt.verify(run_python(page, folder, {"hlo_opt": hlo_opt, **ARRAYS})["module"])
+
+
+@needs_jax
+def test_the_example_of_the_readme(folder):
+    (example,) = code("README.md", "python")
+    (folder / "page.py").write_text(example)
+    printed = shell("JAX_PLATFORMS=cpu python page.py", folder).stdout
+    assert re.match(r"jit\w+ needs .* at its peak\n", printed) and "f32[1024,1024]" in printed
 
 
 def test_the_examples_for_maintainers():
@@ -161,8 +169,9 @@ def test_the_examples_for_ci(folder):
         (folder / name).write_text(text)
     (workflow,) = code("ci.md", "yaml")
     gate = " ".join(re.search(r"(?s)run: >\n(.*?)\n *- ", workflow)[1].split())
-    in_pytest = "XLA_FLAGS=--xla_force_host_platform_device_count=4 python -m pytest test_step.py"
-    script = ["export JAX_PLATFORMS=cpu", *code("ci.md", "sh"), gate, in_pytest]
+    # test_packaging.py checks that pytest finds the plugin by itself.
+    plugin = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTEST_PLUGINS=hlo_opt.pytest_plugin"
+    script = [f"export JAX_PLATFORMS=cpu {plugin}", *code("ci.md", "sh"), gate]
     assert_runs("\n".join(script), folder)
     assert (folder / "report.html").exists()
 

@@ -20,13 +20,13 @@ def test_only_the_readers_the_writers_and_the_ir_touch_a_hint():
     assert folders == {"ir", "proto", "text"}
 
 
-def test_cost_and_memory_stay_functions_once_their_folders_are_imported():
+def test_cost_memory_and_diff_stay_functions_once_their_folders_are_imported():
     code = """
-import hlo_opt.cost.model, hlo_opt.memory.peak
+import hlo_opt.cost.model, hlo_opt.memory.peak, hlo_opt.diff.report, hlo_opt.diff
 from hlo_opt import cost, memory, parse
 module = parse("y = f32[4] negate(f32[4] x)")
 print(cost(module).to_dict()["totals"]["flops"], hlo_opt.memory(module).to_dict()["peak_bytes"])
-print(cost is hlo_opt.cost, memory is hlo_opt.memory)
+print(cost is hlo_opt.cost, memory is hlo_opt.memory, hlo_opt.diff(module, module).same)
 """
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert run.stdout == "4 32\nTrue True\n", run.stderr
+    assert run.stdout == "4 32\nTrue True True\n", run.stderr

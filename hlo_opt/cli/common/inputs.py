@@ -10,7 +10,7 @@ from hlo_opt.ir.module import Module
 
 def read_module(path: str, verify: bool) -> Module:
     """The only module of a file, of a folder or of standard input."""
-    if path != STANDARD_STREAM and os.path.isdir(path):
+    if is_folder(path):
         return load(path, verify)
     return parse_bytes(*named_bytes(path), verify)
 
@@ -19,3 +19,7 @@ def named_bytes(path: str) -> tuple[str, bytes]:
     if path == STANDARD_STREAM:
         return "<stdin>", read_bytes(0, "<stdin>")
     return path, read_bytes(path)
+
+
+def is_folder(path: str) -> bool:
+    return path != STANDARD_STREAM and os.path.isdir(path)

@@ -33,6 +33,7 @@ _EXAMPLES = [
     "hlo-opt --passes=cse:layout-sensitive=true,dce --stats < in.hlo",
     "hlo-opt --emit=cost --emit=memory --device=h100 in.hlo",
     "hlo-opt --passes=schedule --limit=peak_bytes=80GiB --limit=count.all-gather=0 in.hlo",
+    "hlo-opt --forbid=dtype=f64 --forbid='target=*callback*' in.hlo",
     "hlo-opt dump --list",
     "hlo-opt dump --module=jit_train_step --baseline=step.json --update",
     "hlo-opt dump --module=jit_train_step --baseline=step.json --tolerance=2%",
@@ -126,6 +127,13 @@ _GATES = [
         "Fail above it, as in flops=2.5e16 or peak_bytes=80GiB. May repeat.",
         multiple=True,
     ),
+    option(
+        "--forbid",
+        "TERMS",
+        "Fail if an instruction matches all of opcode=, dtype=, target=, scope= and bytes>SIZE"
+        " that are given, as in 'opcode=dot dtype=f32'. May repeat.",
+        multiple=True,
+    ),
     _single("--baseline", "FILE", "Fail if a metric has grown since this summary-json."),
     option("--tolerance", "[METRIC=]N%", "How far it may grow. May repeat.", multiple=True),
     flag("--update", "Write the file of --expect or --baseline."),
@@ -143,7 +151,7 @@ def _refuse_flags_that_need_another(
     for name, is_given, need, is_met in (
         ("--update", settings.update, "--expect or --baseline", has_file),
         ("--tolerance", has_tolerance, "--baseline", settings.baseline),
-        ("--allow-unknown", settings.allow_unknown, "--limit, --baseline or --expect", has_gate),
+        ("--allow-unknown", settings.allow_unknown, "a gate, such as --limit", has_gate),
     ):
         if is_given and not is_met:
             raise click.UsageError(f"{name} needs {need}")
@@ -159,6 +167,7 @@ def _run(
     assume: str | None,
     devices: int | None,
     limit: Sequence[str],
+    forbid: Sequence[str],
     tolerance: Sequence[str],
     **plain_options: Any,
 ) -> None:
@@ -174,8 +183,8 @@ def _run(
     if not settings.check_numerics:
         # numpy and SciPy would each reserve memory for every core, and could overrun a cap.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    _refuse_flags_that_need_another(settings, bool(limit), bool(tolerance))
-    has_gates = bool(limit or settings.baseline)
+    _refuse_flags_that_need_another(settings, bool(limit or forbid), bool(tolerance))
+    has_gates = bool(limit or forbid or settings.baseline)
     settings = with_outputs(settings, [*emit, "hlo-pbtxt"] if emit_proto else emit, path, has_gates)
     refuse_overwriting(
         [assume, device], [settings.baseline, settings.list_path, *(p for _, p in settings.emits)]
@@ -185,9 +194,11 @@ def _run(
         with as_bad_usage("--passes"):
             settings = settings._replace(passes=parse_passes(",".join(passes), read_bytes))
         if has_gates:
-            from hlo_opt.cli.opt.gates import read_gates
+            from hlo_opt.api.gates import read_gates
+            from hlo_opt.cli.opt.gates import gate_options
 
-            settings = settings._replace(gates=read_gates(limit, tolerance, settings))
+            gates = read_gates(limit, forbid, tolerance, gate_options(settings), as_bad_usage)
+            settings = settings._replace(gates=gates)
         if device or assume or devices:
             from hlo_opt.api.reports import read_assumptions, read_device
 

@@ -9,7 +9,9 @@ import click
 
 from hlo_opt.api.outputs import KINDS, module_text
 from hlo_opt.api.reading import chosen, find_modules, read_checked
-from hlo_opt.cli.common import inputs, writing
+from hlo_opt.api.writing import encode, make_folder, update_files, write_files
+from hlo_opt.cli.common import writing
+from hlo_opt.cli.common.inputs import is_folder, named_bytes
 from hlo_opt.cli.common.messages import reporting, showing_progress, tell
 from hlo_opt.cli.common.process import BAD_INPUT, CHECK_FAILED
 from hlo_opt.cli.common.writing import IN_OUTPUT_DIR, STANDARD_STREAM, refuse_overwriting
@@ -37,7 +39,7 @@ class Job:
 
     def run(self, inputs: Sequence[str]) -> int:
         settings = self._settings
-        has_folder = any(map(_is_folder, inputs))
+        has_folder = any(map(is_folder, inputs))
         tasks = self._tasks(self._files_of(inputs))
         must_choose = bool(settings.module or settings.dump_stage) and not has_folder
         named = set(inputs)
@@ -69,7 +71,7 @@ class Job:
     def _files_of(self, inputs: Sequence[str]) -> list[str]:
         files = []
         for path in inputs:
-            if _is_folder(path):
+            if is_folder(path):
                 with reporting(self._fail):
                     files += self._files_in(path)
             else:
@@ -84,8 +86,9 @@ class Job:
         problem = lack_in_words(settings.dump_stage)
         for path in lacking:
             if settings.has_gates and not settings.allow_unknown:
-                advice = "dump it again, leave it out with --module, or add --allow-unknown"
-                tell(HloError(f"{problem}; {advice}", source=Source(path, "")))
+                from hlo_opt.api.gates import lack_error
+
+                tell(lack_error(path, settings.dump_stage))
                 self._exit_codes.append(CHECK_FAILED)
             else:
                 warn(f"{problem}, so it is left out", source=Source(path, ""))
@@ -155,8 +158,8 @@ class Job:
                 for path in sorted(paths & self._own_files):
                     raise HloError("two inputs have this output file", source=Source(path, ""))
                 self._own_files |= paths
-                writing.make_folder(os.path.dirname(min(paths)))
-                writing.write_files(contents)
+                make_folder(os.path.dirname(min(paths)))
+                write_files(contents)
                 return True
         return False
 
@@ -174,18 +177,17 @@ class Job:
         if settings.baseline and any(self._exit_codes):
             contents.pop(settings.baseline, None)
         updated = [p for p in (settings.expect, settings.baseline) if p and p in contents]
-        for path in updated:
-            writing.make_folder(os.path.dirname(path) or os.curdir)
-        writing.write_files(contents)
+        update_files(contents, updated)
         for path in updated:
             tell(f"wrote {printable(path)}", "note")
 
     def _compare(self, golden: str, result: bytes) -> None:
-        from hlo_opt.cli.opt.gates import matches_golden
+        from hlo_opt.api.gates import difference_from_golden
 
         settings = self._settings
         kinds = [KINDS[kind] for kind, path in settings.emits if path == settings.default_path]
-        if not matches_golden(golden, result, kinds[0].is_binary):
+        if error := difference_from_golden(golden, result, kinds[0].is_binary):
+            tell(error)
             self._exit_codes.append(CHECK_FAILED)
 
     def _fail(self) -> None:
@@ -200,15 +202,11 @@ def _paths_apart_from_inputs(settings: Settings) -> list[str | None]:
     return [*paths, settings.baseline, settings.list_path]
 
 
-def _is_folder(path: str) -> bool:
-    return path != STANDARD_STREAM and os.path.isdir(path)
-
-
 def results_of(task: Task, modules_before: int = 0) -> Iterator[Result]:
     """A bad module does not stop the next."""
     name, found, settings = task.path, [], task.settings
     with reporting():
-        name, data = inputs.named_bytes(task.path)
+        name, data = named_bytes(task.path)
         found = _modules_of(task, name, data)
         del data  # a large file must not stay in memory beside its module
     if not found:
@@ -300,17 +298,17 @@ def _through_passes(analyses: Analyses, settings: Settings, number: int) -> bool
 def _show_after(name: str, step: int, module: Module, number: int, settings: Settings) -> None:
     if not settings.print_after_all and settings.dump_to is None:
         return
-    text = writing.encode(module_text(module, settings.style, settings.mask_kernels))
+    text = encode(module_text(module, settings.style, settings.mask_kernels))
     if settings.print_after_all:
-        writing.write_stderr(writing.encode(f"// After {name}\n") + text)
+        writing.write_stderr(encode(f"// After {name}\n") + text)
     if settings.dump_to is not None:
-        writing.make_folder(settings.dump_to)
+        make_folder(settings.dump_to)
         file = f"module_{number:04}.{module.name[:100]}.{step:04}.after_{name}.hlo"
-        writing.write_files({os.path.join(settings.dump_to, file): text})
+        write_files({os.path.join(settings.dump_to, file): text})
 
 
 def _emit(kind: str, path: str, analyses: Analyses, settings: Settings) -> Piece:
     to_terminal = path == STANDARD_STREAM and writing.stdout_is_terminal() and not settings.expect
     view = View(settings.group_by, settings.top, to_terminal, settings.style, settings.mask_kernels)
     result = KINDS[kind].emit(analyses, view)
-    return Piece(kind, path, writing.encode(result) if isinstance(result, str) else result)
+    return Piece(kind, path, encode(result) if isinstance(result, str) else result)

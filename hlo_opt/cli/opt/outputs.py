@@ -7,13 +7,13 @@ from collections.abc import Container, Iterable, Sequence
 import click
 
 from hlo_opt.api.outputs import KINDS
+from hlo_opt.api.writing import GZIP_ENDING
 from hlo_opt.cli.common.messages import tell
 from hlo_opt.cli.common.writing import (
-    GZIP_ENDING,
     IN_OUTPUT_DIR,
     STANDARD_STREAM,
     real_path,
-    require_writable_ending,
+    require_writable,
     stdout_is_terminal,
 )
 from hlo_opt.cli.opt.settings import Emits, Settings
@@ -48,7 +48,7 @@ def with_outputs(
     # Neither a gate nor the list prints a module unless it is asked to.
     if not texts and (settings.output_dir if settings.lists else given or not has_gates):
         texts = [_kind_named_by(path)]
-    require_writable_ending(settings.baseline or "")
+    require_writable(settings.baseline or "")
     emits = _parse_emits(texts, path)
     for kind, place in emits:
         if not fits_ending(kind, place):
@@ -56,7 +56,7 @@ def with_outputs(
     has_index = ("html", IN_OUTPUT_DIR) in emits
     settings = settings._replace(emits=emits, default_path=path, has_index=has_index)
     if (listed := settings.list_path) is not None:
-        require_writable_ending(listed)
+        require_writable(listed)
         if not listed or real_path(listed) in [real_path(other) for _, other in emits]:
             raise click.UsageError("--list needs an output of its own; use --emit=KIND=PATH")
     return settings
@@ -104,7 +104,7 @@ def _parse_emits(texts: Sequence[str], default_path: str) -> Emits:
             raise click.UsageError(f"the path for {kind} is empty")
         emits[kind, spellings.setdefault(real_path(path), path)] = None
     for kind, path in emits:
-        require_writable_ending(path)
+        require_writable(path)
         if KINDS[kind].is_binary and path == STANDARD_STREAM and stdout_is_terminal():
             raise click.UsageError(f"{kind} is binary; write it to a file with --emit={kind}=PATH")
         is_shared = path != IN_OUTPUT_DIR and [p for _, p in emits].count(path) > 1

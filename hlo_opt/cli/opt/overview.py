@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from hlo_opt.api.writing import encode, write_files
 from hlo_opt.cli.common import writing
 from hlo_opt.cli.common.writing import STANDARD_STREAM
 from hlo_opt.cli.opt.settings import Settings
@@ -33,7 +34,7 @@ def write_overview(
     view = View(
         top=settings.top, to_terminal=path == STANDARD_STREAM and writing.stdout_is_terminal()
     )
-    text = writing.encode(overview_table(rows, view))
+    text = encode(overview_table(rows, view))
     if path != STANDARD_STREAM:
         return {path: [text]}
     writing.write_stdout(text)
@@ -47,4 +48,4 @@ def _write_index(path: str, rows: Sequence[Row], failures: int) -> None:
     if os.path.isfile(path) and INDEX_MARK.encode() not in read_bytes(path):
         warn("no index is written, since this file is another page", source=Source(path, ""))
     elif any(row.page for row in rows):
-        writing.write_files({path: writing.encode(index_page(rows, failures))})
+        write_files({path: encode(index_page(rows, failures))})

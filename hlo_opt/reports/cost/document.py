@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from hlo_opt.cost.hardware import Timing
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.document import document_head
+from hlo_opt.reports.report import Report
 
 XLA_FIGURES = "flops", "transcendentals", "bytes_accessed"
 _UNKNOWN_KEYS = "instruction", "computation", "reason", "source"
@@ -34,7 +35,7 @@ class InstructionRow(NamedTuple):
     function: str | None
 
 
-class CostReport:
+class CostReport(Report):
     """Later edits to the module do not change it."""
 
     def __init__(self, analyses: Analyses) -> None:

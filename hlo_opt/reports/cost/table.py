@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from rich.cells import cell_len, set_cell_size
-from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -17,7 +16,7 @@ from hlo_opt.ir.graph import Instruction
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.cost.groups import Group, choose_groups, first_of, merged
 from hlo_opt.reports.document import stage_in_words
-from hlo_opt.reports.terminal import WIDTH, render
+from hlo_opt.reports.terminal import WIDTH, Part, render
 from hlo_opt.reports.view import View
 from hlo_opt.units import format_bytes, format_count, format_seconds
 
@@ -28,10 +27,14 @@ _LEAST_UNKNOWN_SHOWN = 10
 
 
 def cost_table(analyses: Analyses, view: View) -> str:
+    return render(*cost_parts(analyses, view), to_terminal=view.to_terminal)
+
+
+def cost_parts(analyses: Analyses, view: View) -> list[Part]:
     analysis, device, top = analyses.cost, analyses.device, view.top
     key, groups, remarks = choose_groups(analyses, device, view.group_by)
     whole = merged("", groups)
-    parts: list[RenderableType] = [
+    return [
         Text(printable(f"Cost of {analysis.module.name}"), style="bold"),
         stage_in_words(analysis.module),
         whose_figures(analysis),
@@ -45,7 +48,6 @@ def cost_table(analyses: Analyses, view: View) -> str:
         *remarks,
         *how_counted(analysis, device),
     ]
-    return render(*parts, to_terminal=view.to_terminal)
 
 
 def _totals(analysis: CostAnalysis) -> Table:

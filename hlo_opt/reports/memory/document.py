@@ -7,6 +7,7 @@ from hlo_opt.memory.peak import UnboundedError
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.document import document_head
 from hlo_opt.reports.memory.origins import Origins
+from hlo_opt.reports.report import Report
 
 _FIGURES = (
     *("peak_bytes", "xla_peak_bytes", "unlent_peak_bytes", "parameter_bytes", "output_bytes"),
@@ -15,7 +16,7 @@ _FIGURES = (
 )
 
 
-class MemoryReport:
+class MemoryReport(Report):
     """For the module's schedule, or else its written order. Later edits do not change it.
 
     Figures are None if a dimension is unbounded.

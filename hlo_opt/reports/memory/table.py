@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
-from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -27,7 +26,7 @@ from hlo_opt.reports.memory.groups import (
     total_bytes,
 )
 from hlo_opt.reports.memory.origins import IDLE_LABEL, SAVED, Origins
-from hlo_opt.reports.terminal import render
+from hlo_opt.reports.terminal import Part, render
 from hlo_opt.reports.view import View
 from hlo_opt.units import format_bytes
 
@@ -43,6 +42,12 @@ _WORTH_A_REMARK = 50  # a fiftieth of the peak
 
 def memory_table(analyses: Analyses, view: View) -> str:
     """Away from a terminal nothing is wrapped or shortened, so that a search finds whole names."""
+    columns = shutil.get_terminal_size().columns if view.to_terminal else sys.maxsize
+    width = max(columns, _LEAST_WIDTH)
+    return render(*memory_parts(analyses, view, width), to_terminal=view.to_terminal, width=width)
+
+
+def memory_parts(analyses: Analyses, view: View, width: int = sys.maxsize) -> list[Part]:
     module, peak, key = analyses.module, analyses.peak, view.group_by or DEFAULT_KEY
     origins = Origins(analyses.provenance, peak)
     live_arrays = peak.live_arrays
@@ -50,9 +55,7 @@ def memory_table(analyses: Analyses, view: View) -> str:
     remarks = [*waste_notes(peak, live_arrays, origins), *other_space_notes(analyses)]
     if needs_metadata(key) and all(group.label in (NO_GROUP, IDLE_LABEL) for group in groups):
         remarks.append(f"The module's metadata gives no {key} for these. Try --group-by=shape.")
-    columns = shutil.get_terminal_size().columns if view.to_terminal else sys.maxsize
-    width = max(columns, _LEAST_WIDTH)
-    parts: list[RenderableType] = [
+    return [
         Text(printable(f"{module.name} needs {_exact(peak.bytes)} at its peak"), style="bold"),
         *map(printable, verdict_of(analyses)),
         *map(printable, _summary(peak, live_arrays, origins)),
@@ -62,7 +65,6 @@ def memory_table(analyses: Analyses, view: View) -> str:
         _table(groups, key, origins, width),
         *map(printable, remarks),
     ]
-    return render(*parts, to_terminal=view.to_terminal, width=width)
 
 
 def _summary(peak: Peak, live_arrays: Sequence[LiveArray], origins: Origins) -> Iterator[str]:
