@@ -168,7 +168,7 @@ class UnknownCallees(NamedTuple):
     first: int
     length: int
     in_braces: bool
-    bare: bool  # written without `%`, so the match with a computation may be chance
+    bare: bool  # written without `%`, so the match with a computation may be a coincidence
 
 
 # The `{key=value ...}` form: pairs in XLA's printed order, so that equal records are equal tuples.

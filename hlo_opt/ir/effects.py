@@ -55,10 +55,10 @@ def _with_callers(module: Module, is_one: Callable[[Instruction], bool]) -> set[
         return start is None or start in found
 
     for computation in callees_first(module.computations):
-        for member in computation.instructions:
-            if (member.opcode not in _NEVER_OF_THEIR_OWN and counts(member)) or (
-                member.callees and not holders.isdisjoint(member.callees)
+        for instruction in computation.instructions:
+            if (instruction.opcode not in _NEVER_OF_THEIR_OWN and counts(instruction)) or (
+                instruction.callees and not holders.isdisjoint(instruction.callees)
             ):
-                found.add(member)
+                found.add(instruction)
                 holders.add(computation)
     return found

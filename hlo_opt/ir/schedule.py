@@ -99,7 +99,9 @@ class HloSchedule:
                 lines += [f"  {instruction.name}" for instruction in sequence]
             else:
                 lines.append(f"computation with id {computation.id} (no longer in HLO module):")
-                local_ids = {member: n for n, member in enumerate(computation.instructions)}
+                local_ids = {
+                    instruction: n for n, instruction in enumerate(computation.instructions)
+                }
                 ids = [computation.id << 32 | local_ids[i] for i in sequence if i in local_ids]
                 lines += [f"  {number}" for number in ids]
         return "\n".join(lines)
@@ -144,7 +146,9 @@ def _verify_sequence(computation: Computation, sequence: list[Instruction]) -> N
             raise fail(instruction, f"'{instruction.name}' is not in that computation")
     missing = instructions.difference(sequence)
     if missing:
-        first = next(member for member in computation.instructions if member in missing)
+        first = next(
+            instruction for instruction in computation.instructions if instruction in missing
+        )
         others = f", and {len(missing) - 1} more" if len(missing) > 1 else ""
         raise fail(first, f"'{first.name}' is missing{others}")
     placed: set[Instruction] = set()
@@ -173,11 +177,13 @@ def _updated(computation: Computation, old: Sequence[Instruction]) -> list[Instr
             position.pop(instruction, None)
 
     waiting = {
-        member: len(set(member.operands)) + len(member.control_predecessors)
-        for member in computation.instructions
+        instruction: len(set(instruction.operands)) + len(instruction.control_predecessors)
+        for instruction in computation.instructions
     }
     ready_new = deque(
-        member for member in waiting if not waiting[member] and member not in position
+        instruction
+        for instruction in waiting
+        if not waiting[instruction] and instruction not in position
     )
     overdue: list[int] = []  # a heap of the survivors that had to wait past their turn
     turn = 0

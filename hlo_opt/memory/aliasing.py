@@ -64,8 +64,8 @@ class InPlace:
             return declared if opcode in UPDATES_IN_PLACE else ()
         body = instruction.callees[0]
         if body not in self._fused_updates:
-            for member in callees_first([body], skip=self._fused_updates):
-                self._fused_updates[member] = self._updates_within(member)
+            for computation in callees_first([body], skip=self._fused_updates):
+                self._fused_updates[computation] = self._updates_within(computation)
         return [*self._fused_updates[body], *declared]
 
     def pools(self, instruction: Instruction) -> list[Pool]:

@@ -1,8 +1,9 @@
 """What a compiler allocates for an order: a model of XLA's buffer assignment.
 
 Arguments and outputs have allocations of their own, for the whole run. On a CPU or a GPU, a
-temporary borrows the smallest of those that is free throughout its live range. The other
-temporaries are packed into one block, which has gaps, so it is larger than what is ever live in it.
+temporary reuses the allocation of an output or a donated argument that is free throughout its live
+range. The other temporaries are packed into one block, which has gaps, so it is larger than what is
+ever live in it.
 """
 
 from bisect import bisect_left
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 class BackEnd(NamedTuple):
     alignment: int  # in the block of temporaries
-    lends_outputs: bool
+    reuses_outputs: bool  # whether temporaries may use their space
     table_alignment: int = 1  # of a tuple's table of pointers
     margin_percent: int = 0  # of all that is allocated
     margin_bytes: int = 0
@@ -78,7 +79,8 @@ class BufferAssignment:
         self._rank = rank = _post_order_ranks(values)
         buffers.sort(key=lambda buffer: (-self._size(buffer), min(map(rank.__getitem__, buffer))))
         external = parameters.union(outputs)
-        self._lenders = [buffer for buffer in buffers if not external.isdisjoint(buffer)]
+        # Each of these has an allocation of its own, and the caller does not keep its contents.
+        self._reusable = [buffer for buffer in buffers if not external.isdisjoint(buffer)]
         self._temporaries = [buffer for buffer in buffers if external.isdisjoint(buffer)]
         # A tuple's table of pointers shares its space with nothing. A TPU's are not in the block.
         elsewhere = {*flatten(entry.held[entry.graph.root]), *parameters, *fixed, *aliasing.same_as}
@@ -89,7 +91,7 @@ class BufferAssignment:
         tables = [values.shapes[b[0]].byte_size for b in tuples if elsewhere.isdisjoint(b)]
         self._tables = sorted(tables, reverse=True) * (module.platform != "tpu")
         self._is_alone = {buffer[0] for buffer in alone}
-        self._sharing: dict[int, list[tuple[int, bool]]] = {}
+        self._overwritable_values: dict[int, list[tuple[int, bool]]] = {}
 
     def assign(self, orders: Orders) -> Assignment:
         live = self._model.live_ranges(orders, self._uses)
@@ -101,10 +103,10 @@ class BufferAssignment:
             for old, new in pairwise(sorted(buffer, key=lambda v: (starts[v], ends[v], v)))
             if ends[old] == starts[new]
         }
-        homeless = self._temporaries
-        if self._back_end.lends_outputs:
-            homeless = self._lend(live, overwritten)
-        chunks = self._chunks(homeless, live, overwritten)
+        unassigned = self._temporaries
+        if self._back_end.reuses_outputs:
+            unassigned = self._reuse_allocations(live, overwritten)
+        chunks = self._chunks(unassigned, live, overwritten)
         for new, old in overwritten.items():
             ends[old] = starts[new] - 1
         # XLA tries the largest first and the longest lived first, and keeps the smaller block.
@@ -115,7 +117,7 @@ class BufferAssignment:
         block = min(_packed(order, self._back_end.alignment) for order in (by_size, by_life))
         for size in self._tables:
             block += -block % self._back_end.alignment + size
-        in_block = [value for buffer in homeless for value in buffer]
+        in_block = [value for buffer in unassigned for value in buffer]
         return Assignment(live, overwritten, in_block, block)
 
     def total(self, fixed_bytes: int, block_bytes: int) -> int:
@@ -138,54 +140,54 @@ class BufferAssignment:
     def _size(self, buffer: Sequence[int]) -> int:
         return max([self.sizes[value] for value in buffer])
 
-    def _lend(self, live: LiveRanges, overwritten: dict[int, int]) -> list[list[int]]:
-        """From the largest temporary down, find each an output to live in. Returns the others."""
+    def _reuse_allocations(self, live: LiveRanges, overwritten: dict[int, int]) -> list[list[int]]:
+        """From the largest temporary down, put each in an output's space. Returns the others."""
         _, starts, ends = live
-        lenders = self._lenders[::-1]
-        sizes = [*map(self._size, lenders)]
-        occupancy = _Occupancy(len(lenders), live)
-        lender_of: dict[int, int] = {}
-        starting: dict[int, dict[int, int]] = {}  # by step and lender: the value
+        allocations = self._reusable[::-1]
+        sizes = [*map(self._size, allocations)]
+        occupancy = _Occupancy(len(allocations), live)
+        allocation_of: dict[int, int] = {}
+        starting: dict[int, dict[int, int]] = {}  # by step and allocation: the value
         ending: dict[int, dict[int, int]] = {}
 
-        def occupy(lender: int, buffer: list[int]) -> None:
+        def occupy(allocation: int, buffer: list[int]) -> None:
             for value in buffer:
-                lender_of[value] = lender
-                starting.setdefault(starts[value], {})[lender] = value
-                ending.setdefault(ends[value], {})[lender] = value
-                occupancy.add(lender, value)
+                allocation_of[value] = allocation
+                starting.setdefault(starts[value], {})[allocation] = value
+                ending.setdefault(ends[value], {})[allocation] = value
+                occupancy.add(allocation, value)
 
-        def handovers(buffer: list[int]) -> dict[int, dict[int, int]]:
-            """By lender: the values that could overwrite one of its own, or be overwritten."""
+        def overwrites(buffer: list[int]) -> dict[int, dict[int, int]]:
+            """By allocation: the values that could overwrite one of its own, or be overwritten."""
             found: dict[int, dict[int, int]] = {}
             for value in buffer:
                 for old, _ in self._overwritable(value):
-                    if ending.get(starts[value], {}).get(lender_of.get(old, -1)) == old:
-                        found.setdefault(lender_of[old], {})[value] = old
-                for lender, new in starting.get(ends[value], {}).items():
+                    if ending.get(starts[value], {}).get(allocation_of.get(old, -1)) == old:
+                        found.setdefault(allocation_of[old], {})[value] = old
+                for allocation, new in starting.get(ends[value], {}).items():
                     if self._can_share(new, value):
-                        found.setdefault(lender, {})[new] = value
+                        found.setdefault(allocation, {})[new] = value
             return found
 
-        for lender, buffer in enumerate(lenders):
-            occupy(lender, buffer)
-        homeless = []
+        for allocation, buffer in enumerate(allocations):
+            occupy(allocation, buffer)
+        unassigned = []
         for buffer in self._temporaries:
             smallest = bisect_left(sizes, self._size(buffer))
-            free, shared = ~occupancy.busy(buffer) % (1 << len(lenders)), handovers(buffer)
-            for lender, pairs in shared.items():
-                if occupancy.is_busy_only_at(lender, buffer, {starts[new] for new in pairs}):
-                    free |= 1 << lender
+            free, shared = ~occupancy.busy(buffer) % (1 << len(allocations)), overwrites(buffer)
+            for allocation, pairs in shared.items():
+                if occupancy.is_busy_only_at(allocation, buffer, {starts[new] for new in pairs}):
+                    free |= 1 << allocation
             if not (free := free >> smallest << smallest):
-                homeless.append(buffer)
+                unassigned.append(buffer)
                 continue
-            of_operands = [lender_of[v] for v in self._operands_of(buffer) if v in lender_of]
-            lender = next(
-                (n for n in of_operands if free >> n & 1), (free & -free).bit_length() - 1
-            )
-            overwritten.update(shared.get(lender, {}))
-            occupy(lender, buffer)
-        return homeless
+            # An operand's allocation comes first, and then the smallest, which is the lowest bit.
+            operands = filter(allocation_of.__contains__, self._operands_of(buffer))
+            preferred = (n for n in map(allocation_of.__getitem__, operands) if free >> n & 1)
+            allocation = next(preferred, (free & -free).bit_length() - 1)
+            overwritten.update(shared.get(allocation, {}))
+            occupy(allocation, buffer)
+        return unassigned
 
     def _chunks(
         self, buffers: list[list[int]], live: LiveRanges, overwritten: dict[int, int]
@@ -237,7 +239,7 @@ class BufferAssignment:
 
     def _overwritable(self, new: int) -> list[tuple[int, bool]]:
         """The values that it may be written over, and whether an operand itself defines each."""
-        if new not in self._sharing:
+        if new not in self._overwritable_values:
             values = self._model.values
             frame, number = values.place(values.definers[new])
             nodes, found = flatten(frame.held[number]), []
@@ -247,8 +249,8 @@ class BufferAssignment:
                 held = top(frame.held[position])
                 old = self._uses.same_as.get(held, held)
                 found.append((old, values.definers[old] == frame.base + position))
-            self._sharing[new] = found
-        return self._sharing[new]
+            self._overwritable_values[new] = found
+        return self._overwritable_values[new]
 
 
 def _post_order_ranks(values: Values) -> list[int]:
@@ -261,16 +263,16 @@ def _post_order_ranks(values: Values) -> list[int]:
 
 
 class _Occupancy:
-    """At each step, a bit for each lender that holds a value."""
+    """At each step, a bit for each allocation that holds a value."""
 
-    def __init__(self, lenders: int, live: LiveRanges) -> None:
+    def __init__(self, allocations: int, live: LiveRanges) -> None:
         import numpy as np
 
         self._live, self._any = live, np.bitwise_or.reduce
-        self._bits = np.zeros((max(live.steps) + 1, lenders // 64 + 1), "<u8")
+        self._bits = np.zeros((max(live.steps) + 1, allocations // 64 + 1), "<u8")
 
-    def add(self, lender: int, value: int) -> None:
-        self._during(value)[:, lender // 64] |= self._bits.dtype.type(1 << lender % 64)
+    def add(self, allocation: int, value: int) -> None:
+        self._during(value)[:, allocation // 64] |= self._bits.dtype.type(1 << allocation % 64)
 
     def busy(self, buffer: list[int]) -> int:
         bits = 0
@@ -278,9 +280,10 @@ class _Occupancy:
             bits |= int.from_bytes(self._any(self._during(value)).tobytes(), "little")
         return bits
 
-    def is_busy_only_at(self, lender: int, buffer: list[int], steps: set[int]) -> bool:
+    def is_busy_only_at(self, allocation: int, buffer: list[int], steps: set[int]) -> bool:
+        bit = self._bits.dtype.type(1 << allocation % 64)
         for value in buffer:
-            column = self._during(value)[:, lender // 64] & self._bits.dtype.type(1 << lender % 64)
+            column = self._during(value)[:, allocation // 64] & bit
             found = column.nonzero()[0] + self._live.starts[value]
             if len(found) > len(steps) or not steps.issuperset(found.tolist()):
                 return False

@@ -18,7 +18,7 @@ from hlo_opt.memory.sizes import DEFAULT_SPACE, memory_space, stored_bytes
 class StorageRanges(NamedTuple):
     """When each value has storage of its own."""
 
-    steps: list[int]  # by point
+    steps: list[int]  # by program point
     starts: list[int]  # by value
     ends: list[int]  # by value, inclusive; if it is overwritten, the step before that
     gaps: list[Gap]
@@ -65,7 +65,7 @@ class Footprint:
 
     @cached_property
     def assignment(self) -> BufferAssignment | None:
-        """The model of the module's compiler, if it has one that we know."""
+        """None unless the module is compiled, for a platform that we know."""
         module = self.model.module
         if not (module.is_compiled and module.platform) or self.model.values.repeats:
             return None
@@ -81,7 +81,7 @@ class Footprint:
         return self.assignment.temporary_sizes() if self.assignment else self.sizes
 
     def overwritable(self, new: int) -> list[int]:
-        """The values that it goes over, if one of them dies where it is made."""
+        """The values that it may overwrite, if one of them dies where it is made."""
         found = [old for values in self.reuse.candidates_by_value.get(new, ()) for old in values]
         return found + self.assignment.overwritable(new) if self.assignment else found
 

@@ -105,8 +105,8 @@ class Peak:
             if space != DEFAULT_SPACE
         }
 
-    def unlent_bytes(self) -> int:
-        """The peak if parameters and outputs keep their space all along, and lend none of it."""
+    def bytes_without_output_reuse(self) -> int:
+        """The peak if no temporary could use the space of a parameter or an output."""
         footprint, entry = self.footprint, self.footprint.entry_buffers
         sizes = footprint.sizes.copy()
         held = {*entry.parameters, *entry.outputs} - self.model.buffers.constants

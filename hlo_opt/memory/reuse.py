@@ -1,8 +1,9 @@
-"""Where a new value may overwrite an old one, for `peak_bytes`.
+"""Where a new value may overwrite an old one, in counting the most that is live at one step.
 
 This lists the candidates, whatever the order. `footprint.py` applies one if, under a given order,
 the old value's live range ends at the step that defines the new one. Otherwise both values count,
-which stands for the copy that a compiler would have to add.
+which stands for the copy that a compiler would have to add. Where `peak_bytes` is an allocation,
+`allocation.py` decides instead, and these candidates only guide the scheduler's search.
 """
 
 from bisect import bisect_left, bisect_right
@@ -314,7 +315,7 @@ class Reuse:
 
         Only a compiler makes fusions, and it adds a copy where one cannot overwrite its operand.
         """
-        members, shapes = set(buffer), self._shapes
+        in_buffer, shapes = set(buffer), self._shapes
         for new in buffer:
             frame, number = self._values.place(self._values.definers[new])
             opcode = frame.graph.instructions[number].opcode
@@ -323,7 +324,7 @@ class Reuse:
                     was, now = shapes[old], shapes[new]
                     # A copy onto itself does nothing, unless it changes the layout.
                     fits = was is now if opcode == "copy" else was.byte_size == now.byte_size
-                    if fits and old in members:
+                    if fits and old in in_buffer:
                         self._allow(new, old)
 
     def _follow_outputs(self, outputs: list[int], in_place: InPlace) -> None:

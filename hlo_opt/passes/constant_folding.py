@@ -94,9 +94,9 @@ class _Folder:
 def _has_plain_callees(instruction: Instruction) -> bool:
     """Whether they have no effects, and are sure to end."""
     return all(
-        member.opcode in PURE_OPCODES or member.opcode == "parameter"
+        instruction.opcode in PURE_OPCODES or instruction.opcode == "parameter"
         for callee in instruction.callees
-        for member in callee.instructions
+        for instruction in callee.instructions
     )
 
 

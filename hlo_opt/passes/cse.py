@@ -70,7 +70,7 @@ class _Sweep:
         self._regions: dict[Instruction, Instruction] = {}
 
     def run(self, computation: Computation, order: Sequence[Instruction]) -> None:
-        candidates = [member for member in order if member.opcode != "parameter"]
+        candidates = [instruction for instruction in order if instruction.opcode != "parameter"]
         if len(candidates) < 2:
             return
         self._firsts, self._survivors, self._merged = {}, {}, {}
@@ -220,7 +220,7 @@ def _merge_parameters(module: Module, fusions: Collection[Instruction]) -> int:
         if fusion in fusions:
             parameters = body.parameters
             firsts: dict[Hashable, int] = {}
-            twins: dict[Instruction, Instruction] = {}
+            duplicates: dict[Instruction, Instruction] = {}
             for number, pair in enumerate(zip(fusion.operands, parameters, strict=True)):
                 operand, parameter = pair
                 attributes = parameter.attributes.replace(number=0).key
@@ -230,9 +230,9 @@ def _merge_parameters(module: Module, fusions: Collection[Instruction]) -> int:
                     else (operand, parameter.shape, attributes)
                 )
                 if firsts.setdefault(key, number) != number:
-                    twins[parameter] = parameters[firsts[key]]
-            count += len(twins)
-            body.redirect(twins)
+                    duplicates[parameter] = parameters[firsts[key]]
+            count += len(duplicates)
+            body.redirect(duplicates)
             keep_operands(fusion, list(firsts.values()))
     return count
 
@@ -249,10 +249,10 @@ def _domain_regions(instructions: Sequence[Instruction]) -> dict[Instruction, In
     if "domain" not in [instruction.opcode for instruction in instructions]:
         return regions
 
-    def unseen_neighbours(member: Instruction) -> list[Instruction]:
-        found = [n for n in (*member.operands, *member.users) if n.opcode != "domain"]
+    def unseen_neighbours(instruction: Instruction) -> list[Instruction]:
+        found = [n for n in (*instruction.operands, *instruction.users) if n.opcode != "domain"]
         found = [neighbour for neighbour in dict.fromkeys(found) if neighbour not in regions]
-        regions.update(dict.fromkeys(found, regions[member]))
+        regions.update(dict.fromkeys(found, regions[instruction]))
         return found
 
     for first in instructions:

@@ -44,7 +44,7 @@ class Expected(NamedTuple):
 
 def expected_peak(module: Module, platform: str | None) -> Expected:
     """Every call is expanded, so ask only where the memory model follows them all."""
-    # A CPU's compiler fuses least, so an unknown platform gets its rules, which err high.
+    # A CPU's compiler fuses least, so an unknown platform gets its rules, as the more cautious.
     copies = _Sketch(module, repeats_expensive=platform in ("gpu", "tpu")).computations
     scratch = Module(module.name, copies[0], copies)
     scratch.attributes = module.attributes

@@ -301,7 +301,7 @@ def test_a_constant_is_stored_once_and_all_along():
     assert arrays(calls, f"x = {A} iota(), iota_dimension=0", before=before) == 2
 
 
-def test_outputs_that_lend_nothing():
+def test_the_peak_without_reuse_of_outputs():
     report = memory(
         entry(f"""
         x = {A} iota(), iota_dimension=0

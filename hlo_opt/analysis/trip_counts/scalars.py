@@ -26,8 +26,10 @@ class Scalars:
         """Its value, in terms of its computation's parameters."""
         if instruction.parent not in self._done:
             for computation in callees_first([instruction.parent], skip=self._done):
-                for member in computation.instructions:
-                    self._terms[member] = _fitted(self._work_out(member), member.shape)
+                for instruction in computation.instructions:
+                    self._terms[instruction] = _fitted(
+                        self._work_out(instruction), instruction.shape
+                    )
                 self._done.add(computation)
         return self._terms[instruction]
 

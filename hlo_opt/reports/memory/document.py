@@ -63,7 +63,7 @@ def _facts(analyses: Analyses) -> dict[str, Any]:
     return {
         "peak_bytes": peak.bytes,
         "xla_peak_bytes": peak.xla_bytes(),
-        "unlent_peak_bytes": peak.unlent_bytes(),
+        "unlent_peak_bytes": peak.bytes_without_output_reuse(),
         "parameter_bytes": peak.parameter_bytes,
         "output_bytes": peak.output_bytes,
         "aliased_bytes": peak.aliased_bytes,

@@ -24,7 +24,7 @@ _RANDOM_CUTS_PER_EFFORT = 5
 # And a search through this many states of each small computation, or fewer where there are many.
 _STATES_PER_EFFORT = 2000
 _FULL_SEARCHES = 50
-# In a larger computation only the list order, and a compiler's, have been seen to sweep well.
+# A larger computation is swept only from the list order and a compiler's, which gain the most.
 _SWEPT_FROM_ALL_SEEDS = 5000
 # Each level costs a look at the whole module, so those of a deeper call graph are joined.
 _MAX_LEVELS = 16
@@ -50,7 +50,7 @@ def best_orders(
         return Found(best.orders, best.peak, search.given.peak, search.xlas.peak)
     # The search lowers what is live, but orders with as much live can be allocated differently.
     candidates = [search.given.orders, search.xlas.orders, *search.finalists(effort)]
-    # How much of an output's space temporaries can borrow depends on the order. Try half of it too.
+    # How much of an output's space temporaries can reuse depends on the order. Try half of it too.
     outputs = set(footprint.entry_buffers.outputs)
     sizes = [size // 2 if value in outputs else size for value, size in enumerate(footprint.sizes)]
     candidates += Search(xla, footprint, edges, sizes).finalists(effort)

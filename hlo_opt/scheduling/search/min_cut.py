@@ -11,7 +11,7 @@ from hlo_opt.ir.traversal import post_order
 from hlo_opt.scheduling.search.view import BEFORE, BufferView
 
 SOURCE, SINK = 0, 1
-# Real computations need under ten. A limit keeps the time linear, at worst for a dearer cut.
+# Real computations need under ten. A limit keeps the time linear, at worst for a larger cut.
 _MAX_WAVES = 100
 
 
