@@ -321,12 +321,17 @@ def _in_common(a: Trail, b: Trail) -> Trail:
     return Trail(phase, scope, None, function)
 
 
-def read_name(op_name: str, is_call: bool) -> tuple[str | None, tuple[str, ...]]:
-    """The phase and the scopes in a name."""
+def first_name(op_name: str) -> str:
+    """The path of the first operation that it names."""
     # XLA joins the names of merged operations with `;`. Older JAX adds `[parameters]`.
     path = re.sub(r"(?s)\[ ?\w+=.*", "", op_name.partition(";")[0])
     # A combined collective is named `prefix/(first:second)`.
-    path = re.sub(r"(?s)(^|/)\(([^:]*):.*", r"\1\2", path)
+    return re.sub(r"(?s)(^|/)\(([^:]*):.*", r"\1\2", path)
+
+
+def read_name(op_name: str, is_call: bool) -> tuple[str | None, tuple[str, ...]]:
+    """The phase and the scopes in a name."""
+    path = first_name(op_name)
     # The last part is the primitive, or the function that a call calls.
     return read_path(path if is_call and path.endswith(")") else path.rpartition("/")[0])
 

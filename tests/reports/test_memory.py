@@ -236,6 +236,44 @@ def test_an_array_has_the_stack_of_the_call_that_made_it():
     assert stacks == {("inner", "a", "f", "<module>"), ("inner", "b", "body", "f", "<module>")}
 
 
+SLICED = "(bf16[64]{0}), bf16[32]{0:S(1)}, s32[]{:S(2)}"
+FETCHES = [
+    """fetch = (bf16[64]{0:S(1)}, bf16[64]{0}, u32[]{:S(2)}) copy-start(kept)
+       back = bf16[64]{0:S(1)} copy-done(fetch)""",
+    f"""fetch = ({SLICED}) slice-start(kept), slice={{[0:32]}}
+        half = bf16[32]{{0:S(1)}} slice-done(fetch)
+        back = bf16[32]{{0:S(1)}} custom-call(half), custom_call_target="ConcatBitcast\"""",
+]
+
+
+@pytest.mark.parametrize("fetch", FETCHES)
+@pytest.mark.parametrize(("reader", "role"), [("transpose(jvp())", "saved"), ("jvp()", "other")])
+def test_an_array_that_leaves_vmem_keeps_its_line_and_its_role(fetch, reader, role):
+    text = entry(
+        f"""
+        x = bf16[64]{{0}} parameter(0)
+        h = bf16[64]{{0:S(1)}} tanh(x),
+            metadata={{op_name="jit(f)/jvp()/tanh" source_file="model.py" source_line=3}}
+        evict = (bf16[64]{{0}}, bf16[64]{{0:S(1)}}, u32[]{{:S(2)}}) copy-start(h)
+        kept = bf16[64]{{0}} copy-done(evict)
+        large = f32[9999]{{0}} iota(), iota_dimension=0
+        small = f32[1]{{0}} slice(large), slice={{[0:1]}}
+        {fetch}
+        g = bf16[1]{{0}} slice(back), slice={{[0:1]}}, metadata={{op_name="jit(f)/{reader}/slice"}}
+        ROOT r = tuple(small, g)""",
+        "HloModule jit_f, is_scheduled=true",
+    )
+    live = hlo_opt.memory(hlo_opt.parse(text)).to_dict()["live"]
+    (kept,) = [a for a in live if a["instruction"] == "evict" and a["shape"].startswith("bf16")]
+    assert (kept["source"], kept["phase"], kept["role"]) == ("model.py:3", "forward", role)
+
+
+def test_a_combined_collective_goes_by_its_first_operation():
+    name = "jit(test)/(transpose(jvp(mlp))/add_any:jvp()/transpose)"
+    text = entry(f'r = f32[999] iota(), iota_dimension=0, metadata={{op_name="{name}"}}')
+    assert "mlp add_any (backward)\n" in table(text)
+
+
 def test_names_stay_text_in_a_terminal():
     name = r"\033]0;x\007[red]a\nb"
     text = table(entry(f'p = f32[9] parameter(0), metadata={{op_name="{name}"}}'), width=200)

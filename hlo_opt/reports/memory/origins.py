@@ -1,11 +1,11 @@
 """Which line of the user's program an array in memory belongs to, and what it is kept for."""
 
-import re
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from hlo_opt.analysis.frameworks import TENSORFLOW
-from hlo_opt.analysis.provenance import Provenance, Trail
+from hlo_opt.analysis.provenance import Provenance, Trail, first_name
 from hlo_opt.analysis.stack_frames import StackFrame
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.opcodes import IDLE_OPCODES
@@ -36,11 +36,15 @@ class Origins:
         self._origins: dict[LiveArray, Origin] = {}
 
     def origin(self, array: LiveArray) -> Origin:
-        """What wrote it; but what a loop stacks belongs to what computed each slice."""
+        """What wrote it; but what a loop stacks belongs to what computed each slice.
+
+        What a compiler moved from another memory space belongs to what wrote it there.
+        """
         if array not in self._origins:
-            found = self._stacked(array.value) if array.kind != "parameter" else None
+            first = self._before_transfers(array)
+            found = self._stacked(first.value) if array.kind != "parameter" else None
             is_telling = found and self.provenance.op_name(found.instruction)
-            self._origins[array] = found if found and is_telling else self._writer(array)
+            self._origins[array] = found if found and is_telling else self._writer(first)
         return self._origins[array]
 
     def op_name(self, array: LiveArray) -> str | None:
@@ -98,8 +102,7 @@ class Origins:
         writer, phase = array.place.instruction, self.trail(array).phase
         if writer.opcode == "parameter":
             return writer.opcode
-        # Older JAX adds the primitive's `[parameters]`.
-        name = re.sub(r"(?s)\[ ?\w+=.*", "", self.op_name(array) or "")
+        name = first_name(self.op_name(array) or "")
         return (name.rpartition("/")[2] or writer.opcode) + (f" ({phase})" if phase else "")
 
     def role(self, array: LiveArray) -> str:
@@ -109,11 +112,33 @@ class Origins:
         forward = None if self.provenance.framework == TENSORFLOW else "forward"
         if self.trail(array).phase not in ("forward", forward):
             return OTHER
-        readers = map(self._values.place, self._readers.get(self._buffer_of(array.value), ()))
+        readers = self._readers_of_copies(array.value)
         phases = (
             self.trail_at(r).phase for r in readers if r.instruction.opcode not in IDLE_OPCODES
         )
         return SAVED if any(phase in ("backward", "recompute") for phase in phases) else OTHER
+
+    def _before_transfers(self, array: LiveArray) -> LiveArray:
+        """The array that it is a copy of, unless that is an argument or a constant."""
+        values, first = self._values, array
+        while first.place.instruction.opcode == "copy-start" and _is_transfer(first.place):
+            frame = first.place.frame
+            value = top(frame.held[frame.graph.number[first.place.instruction.operands[0]]])
+            value = self._buffers.same_as.get(value, value)
+            first = first._replace(place=values.place(values.definers[value]), value=value)
+            if value in values.phis or first.place.instruction.opcode in ("parameter", "constant"):
+                return array
+        return first
+
+    def _readers_of_copies(self, value: int) -> Iterator[ProgramPoint]:
+        """What reads it where it is, or in another memory space that a compiler moves it to."""
+        buffers = [self._buffer_of(value)]
+        for buffer in buffers:
+            for place in map(self._values.place, self._readers.get(buffer, ())):
+                if _is_transfer(place):
+                    held = map(self._buffer_of, flatten(place.frame.held[place.number]))
+                    buffers += [copy for copy in held if copy not in buffers]
+                yield place
 
     def _writer(self, array: LiveArray) -> Origin:
         """Each output of a fusion without a name has a line of its own."""
@@ -238,3 +263,11 @@ class Origins:
         computations = {frame.graph.computation for frame in self._values.frames}
         sites = [site for computation in computations for site in computation.call_sites]
         return {self.provenance.source(site) for site in sites if site.opcode == "while"} - {None}
+
+
+def _is_transfer(place: ProgramPoint) -> bool:
+    """Whether a TPU's compiler added it to move an array, which it may slice and join again."""
+    mover = place.instruction
+    is_slice = mover.opcode == "async-start" and mover.callees[0].root.opcode == "slice"
+    is_join = mover.attributes.get("custom_call_target") == "ConcatBitcast"
+    return (mover.opcode == "copy-start" or is_slice or is_join) and mover.metadata is None
