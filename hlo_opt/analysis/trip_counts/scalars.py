@@ -26,10 +26,8 @@ class Scalars:
         """Its value, in terms of its computation's parameters."""
         if instruction.parent not in self._done:
             for computation in callees_first([instruction.parent], skip=self._done):
-                for instruction in computation.instructions:
-                    self._terms[instruction] = _fitted(
-                        self._work_out(instruction), instruction.shape
-                    )
+                for each in computation.instructions:
+                    self._terms[each] = _fitted(self._work_out(each), each.shape)
                 self._done.add(computation)
         return self._terms[instruction]
 
