@@ -175,19 +175,21 @@ class Forbidden:
 
     def _listed(self, sites: Sequence[_Site]) -> Iterator[str]:
         """By source line, in order, since the first is often the cause of the rest."""
-        groups: defaultdict[object, list[Contribution]] = defaultdict(list)
-        for instruction, _, trail, _, _ in sites:
-            share = Contribution(instruction, instruction.shape, trail, 1, "")
-            groups[trail.source or (instruction.opcode, instruction.shape)].append(share)
-        for shares in list(groups.values())[: self._top]:
-            first = shares[0].instruction
-            text = described(shares, self._analysis.provenance)
-            if first.opcode == "custom-call":
-                text = first.attributes["custom_call_target"] + text.removeprefix(first.opcode)
-            yield f"  {text}"
+        groups: defaultdict[object, list[_Site]] = defaultdict(list)
+        for site in sites:
+            groups[site.trail.source or site.instruction.opcode].append(site)
+        yield from (f"  {self._described(group)}" for group in list(groups.values())[: self._top])
         if rest := list(groups.values())[self._top :]:
-            count = len({share.instruction for shares in rest for share in shares})
+            count = len({site.instruction for group in rest for site in group})
             yield f"  and {count:,} more (see --top)"
+
+    def _described(self, sites: Sequence[_Site]) -> str:
+        first, factors = sites[0].instruction, sites[0].operation.factors[:2]
+        shares = [Contribution(s.instruction, s.instruction.shape, s.trail, 1, "") for s in sites]
+        text = described(shares, self._analysis.provenance).removeprefix(first.opcode)
+        name = first.attributes.get("custom_call_target") or first.opcode
+        types = " by ".join(factor.shape.element_type for factor in factors)
+        return f"{name} of {types} to{text}" if types else name + text
 
 
 def _sites_of(analysis: CostAnalysis) -> Iterator[_Site]:

@@ -29,6 +29,7 @@ _LIBRARY_OPCODES = {
     "cub sort": ("sort",),
     "top k": ("topk",),
 }
+_HALVES = "bf16", "f16"
 _TRANSFERS = "send", "recv"
 _ONLY_RESTATE = "bitcast", "convert", "copy", "reshape", "transpose"
 
@@ -61,7 +62,7 @@ def operation_of(instruction: Instruction, analysis: CostAnalysis) -> Operation:
         if opcode != CONVOLUTION or _was_a_dot(instruction, analysis):
             opcodes.add(DOT)
     elif opcode in ("multiply", "reduce") and (product := _product_of_dot(instruction, analysis)):
-        opcodes, factors = {opcode, DOT}, product.operands
+        opcodes, factors = {opcode, DOT}, tuple(map(_before_widening, product.operands))
     is_matmul = not opcodes.isdisjoint(MATMULS)
     if is_matmul and _names_a_convolution(instruction, analysis):
         opcodes.add(CONVOLUTION)
@@ -94,6 +95,12 @@ def _product_of_dot(instruction: Instruction, analysis: CostAnalysis) -> Instruc
             instruction = instruction.operands[0]
     # A partitioner gives the dot's name to the scalars that it indexes with.
     return instruction if instruction.opcode == "multiply" and instruction.shape.rank else None
+
+
+def _before_widening(factor: Instruction) -> Instruction:
+    """Compilers multiply bf16 elements as f32. Their converts, unlike the user's, have no name."""
+    source = factor.operands[0] if factor.opcode == "convert" and not factor.metadata else factor
+    return source if source.shape.element_type in _HALVES else factor
 
 
 def _names_a_dot(instruction: Instruction, analysis: CostAnalysis) -> bool:

@@ -14,6 +14,11 @@ from hlo_opt.reports.terminal import Part
 
 # Without these, a notebook sets what is between the two `$` of `__cublas$lt$matmul` as a formula.
 _NO_FORMULAS = "tex2jax_ignore mathjax_ignore"
+# Jupyter gives `pre` the page's font, in which neither columns nor the plot would line up.
+_LINES = (
+    "font-family:Menlo,Consolas,'DejaVu Sans Mono',monospace;font-size:13px;line-height:1.25;"
+    "white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere;margin:0.6em 0"
+)
 _STYLES = {
     "bold": "font-weight:bold",
     "cyan": "color:#1b8fa6",
@@ -28,8 +33,7 @@ def notebook_html(parts: Sequence[Part]) -> str:
         if is_table:
             blocks += [_table(table) for table in run if isinstance(table, Table)]
         elif lines := "\n".join(map(_text, run)).strip("\n"):
-            style = "white-space:pre-wrap;line-height:1.25;margin:0.6em 0"
-            blocks.append(f'<pre style="{style}">{lines}</pre>')
+            blocks.append(f'<pre style="{_LINES}">{lines}</pre>')
     return f'<div class="hlo-opt {_NO_FORMULAS}">{"".join(blocks)}</div>'
 
 

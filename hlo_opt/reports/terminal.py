@@ -18,6 +18,7 @@ def render(*parts: RenderableType, to_terminal: bool, width: int = WIDTH) -> str
         file=text,
         width=width,
         force_terminal=to_terminal,
+        force_jupyter=False,  # in a notebook, rich would show the text itself and return none
         markup=False,
         emoji=False,
         highlight=False,

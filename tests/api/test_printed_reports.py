@@ -41,6 +41,13 @@ def test_it_prints_the_table_of_the_command(kind, options):
     assert Page(report).words == printed.split() and "table" in Page(report).tags
 
 
+def test_in_a_notebook_it_has_the_same_text(monkeypatch):
+    expected = str(hlo_opt.memory(STEP))
+    shell = type("ZMQInteractiveShell", (), {})  # how rich knows that it is in Jupyter
+    monkeypatch.setattr("builtins.get_ipython", shell, raising=False)
+    assert str(hlo_opt.memory(STEP)) == expected
+
+
 def test_it_stays_as_it_is_when_the_module_is_edited():
     module, expected = hlo_opt.load(STEP), str(hlo_opt.cost(STEP))
     report = hlo_opt.cost(module)

@@ -464,3 +464,12 @@ def test_a_golden_file(tmp_path):
     golden.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     run = hlo_opt_command(flag, stdin=STEP)
     assert (run.returncode, run.stdout, run.stderr) == (0, "", "")
+
+
+def test_instructions_that_do_no_work_may_grow_unless_they_are_named():
+    body = "x = f32[4] parameter(0)\ny = f32[4] abs(x)"
+    old, new = entry(body), entry(f"c = f32[0] constant({{}})\n{body}\nb = f32[4] opt-barrier(y)")
+    for tolerances in [], ["2%"], ["count.*=0%"]:
+        assert failures(new, since=old, tolerances=tolerances) == ""
+    assert "count.constant grew" in failures(new, since=old, tolerances=["count.constant=0%"])
+    assert "over its limit" in failures(new, "count.opt-barrier=0")

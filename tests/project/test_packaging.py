@@ -43,3 +43,10 @@ def test_the_main_job_runs_from_a_wheel_outside_the_checkout(tmp_path):
     for folder in site, source:
         run = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         assert "is_scheduled=true" in run.stdout, run.stderr
+
+    # pytest finds the plugin by the wheel's entry point.
+    test = f"def test_it(hlo):\n    hlo.check({str(command[-1])!r}, forbid='opcode=dot')\n"
+    (tmp_path / "test_it.py").write_text(test)
+    command = [sys.executable, "-S", "-m", "pytest", "test_it.py"]
+    run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert "'opcode=dot' is forbidden" in run.stdout, run.stdout + run.stderr
