@@ -28,6 +28,7 @@ _TERMS = "opcode=, dtype=, target=, scope= and bytes>SIZE"
 _NUMPY_NAMES = {row.dtype: name for name, row in ELEMENT_TYPES.items() if row.dtype}
 # They only pass on what others compute, so a rule has to name them to match them.
 _PASSING_ON = SAME_STORAGE_OPCODES | CONTROL_FLOW_OPCODES | {*ASYNC_OPCODES}
+_SPLIT = "c128", "f64", "s64", "u64"  # a TPU has no such arithmetic
 
 _KERNEL = "a kernel may hold a matmul; give its matmul_flops with --assume"
 _NARROWED = "a TPU's compiler narrows the operands of a wider matmul; use lowered HLO"
@@ -44,6 +45,9 @@ class Rule(NamedTuple):
     target: tuple[str, ...] = ()  # patterns, as are those of `scope`
     scope: tuple[str, ...] = ()
     above_bytes: int | None = None
+
+    def is_only(self, key: str) -> bool:
+        return self == Rule(self.text, **{key: getattr(self, key)})
 
 
 def parse_rule(text: str) -> Rule:
@@ -105,6 +109,7 @@ class Forbidden:
     def __init__(self, analysis: CostAnalysis, top: int, allow_unknown: bool) -> None:
         self._analysis, self._top, self._allow_unknown = analysis, top, allow_unknown
         self._sites = list(_sites_of(analysis))
+        self._has_names = any(s.is_named and s.instruction.operands for s in self._sites)
 
     def failures(self, rule: Rule) -> Iterator[list[str]]:
         """Each is a headline, and the lines under it."""
@@ -131,8 +136,8 @@ class Forbidden:
         if not self._is_asked_for(rule, site):
             could_hold = site.operation.is_kernel and not rule.target
             is_unseen = could_hold and not rule.opcode.isdisjoint(MATMULS)
-            return is_unseen and bool(_in_scope(rule, site)) and _KERNEL
-        answers = [_is_larger(rule, site), self._has_type(rule, site), _in_scope(rule, site)]
+            return is_unseen and bool(self._in_scope(rule, site)) and _KERNEL
+        answers = [_is_larger(rule, site), self._has_type(rule, site), self._in_scope(rule, site)]
         return all(answers) and next((one for one in answers if isinstance(one, str)), True)
 
     def _is_asked_for(self, rule: Rule, site: _Site) -> bool:
@@ -160,18 +165,30 @@ class Forbidden:
         could_be_narrowed = module.is_compiled and module.platform == "tpu" and "f32" in rule.dtype
         return could_be_narrowed and instruction.shape.element_type == "f32" and _NARROWED
 
+    def _in_scope(self, rule: Rule, site: _Site) -> bool | str:
+        if not rule.scope or _is_within(site.trail.scope, rule.scope):
+            return True
+        # A framework names all that it computes, and a compiler drops some of those names.
+        could_be_dropped = self._analysis.module.is_compiled and not rule.is_only("scope")
+        is_in_doubt = could_be_dropped or not self._has_names
+        return is_in_doubt and not site.is_named and _UNNAMED
+
     def _warn_of_limits(self, rule: Rule) -> None:
         """For a rule that holds, but may not mean what its author thinks."""
         module = self._analysis.module
-        kernels = {site.instruction: None for site in self._sites if site.operation.is_kernel}
-        if rule.scope and not any(_in_scope(rule, site) is True for site in self._sites):
-            if rule._replace(scope=()) != Rule(rule.text):
-                problem = f"nothing here is in the scope of '{rule.text}'"
-                warn(f"{problem}; see --emit=cost --group-by=scope", source=module.source)
-        elif kernels and rule == Rule(rule.text, dtype=rule.dtype):
-            first = next(iter(kernels)).name
-            problem = f"'{rule.text}' sees only the operands and results of kernels"
-            warn(printable(f"{problem}, such as %{first}"), source=module.source)
+        kernels = [site.instruction for site in self._sites if site.operation.is_kernel]
+        scoped = (_is_within(site.trail.scope, rule.scope) for site in self._sites)
+        problems = []
+        if rule.scope and not rule.is_only("scope") and not any(scoped):
+            problems.append("has a scope that nothing is in; see --emit=cost --group-by=scope")
+        if kernels and rule.is_only("dtype"):
+            problems.append(f"sees no types inside kernels, such as %{kernels[0].name}")
+        if module.is_compiled and module.platform == "tpu" and not rule.dtype.isdisjoint(_SPLIT):
+            problems.append(
+                "misses what a TPU's compiler splits into 32-bit halves; use lowered HLO"
+            )
+        for problem in problems:
+            warn(printable(f"'{rule.text}' {problem}"), source=module.source)
 
     def _listed(self, sites: Sequence[_Site]) -> Iterator[str]:
         """By source line, in order, since the first is often the cause of the rest."""
@@ -198,7 +215,7 @@ def _sites_of(analysis: CostAnalysis) -> Iterator[_Site]:
     for computation, within, _ in visits(analysis, provenance, "scope"):
         for step in computation.instructions:
             trail, is_named = provenance.trail(step, within), bool(provenance.op_name(step))
-            is_named = is_named or step.opcode == "parameter"
+            is_named = is_named or step.opcode in ("constant", "parameter")
             yield _Site(step, operation_of(step, analysis), trail, is_named, False)
             for callee in () if step.opcode in CONTROL_FLOW_OPCODES else step.callees:
                 if callee not in insides:
@@ -238,14 +255,6 @@ def _is_larger(rule: Rule, site: _Site) -> bool | str:
     if (sum(sizes) if is_combined else max(sizes, default=0)) > rule.above_bytes:
         return True
     return any(UNBOUNDED in array.dimensions for array in arrays) and _UNBOUNDED
-
-
-def _in_scope(rule: Rule, site: _Site) -> bool | str:
-    if not rule.scope:
-        return True
-    if _is_within(site.trail.scope, rule.scope):
-        return True
-    return not site.is_named and _UNNAMED
 
 
 @lru_cache(maxsize=4096)

@@ -1,4 +1,5 @@
 import re
+from contextlib import nullcontext
 
 import pytest
 from support import corpus_file, entry, hlo_opt_command, needs_jax
@@ -142,7 +143,7 @@ def test_a_scope_follows_each_caller():
     for scope in "mlp", "layer_*/mlp", "head", "act", "layer_0/", "other,head":
         assert matches(text, f"opcode=exponential scope={scope}") == 1
     for scope in "ml", "head/mlp":
-        with pytest.warns(hlo_opt.HloWarning, match="nothing here is in the scope"):
+        with pytest.warns(hlo_opt.HloWarning, match="a scope that nothing is in"):
             assert matches(text, f"opcode=exponential scope={scope}") == 0
     assert matches(text, "scope=debug") == 0
 
@@ -152,6 +153,7 @@ def test_a_scope_follows_each_caller():
     [
         (KERNEL, F32_MATMUL, "a kernel may hold a matmul"),
         (dot("f32", "f32"), "opcode=dot scope=mlp", "metadata that would give a scope"),
+        (dot("f32", "f32"), "scope=mlp", "metadata that would give a scope"),
         (entry("x = f32[?] parameter(0)"), "bytes>1GiB", "no bound"),
         (
             entry("x = f32[4] parameter(0), sharding={devices=[2]0,1}"),
@@ -170,7 +172,7 @@ def test_a_kernel_does_what_it_is_assumed_to():
     assume = {"kernels": {"mine": {"matmul_flops": 8}}}
     assert "is forbidden" in said(KERNEL, F32_MATMUL, assume=assume)
     assert said(KERNEL, [CALLBACK, "opcode=while"]) == ""
-    with pytest.warns(hlo_opt.HloWarning, match="only the operands and results of kernels"):
+    with pytest.warns(hlo_opt.HloWarning, match="no types inside kernels"):
         assert said(KERNEL, "dtype=f64") == ""
 
 
@@ -202,7 +204,10 @@ def test_a_callback_on_a_tpu_is_a_transfer(handler, count):
 def test_f32_matmuls_of_real_modules(name, count, example):
     module = hlo_opt.load(corpus_file(name))
     assert matches(module, F32_MATMUL) == count and example in said(module, F32_MATMUL)
-    assert said(module, ["dtype=f64", CALLBACK]) == ""
+    assert said(module, [CALLBACK, "scope=debug"]) == ""
+    is_tpu = module.platform == "tpu"
+    with pytest.warns(hlo_opt.HloWarning, match="32-bit halves") if is_tpu else nullcontext():
+        assert said(module, "dtype=f64") == ""
 
 
 def test_a_tpus_convolution_is_a_dot_unless_its_metadata_says_otherwise():
