@@ -152,7 +152,7 @@ class Provenance:
         """`within` is the trail of its computation for one caller, from `callee_trail`."""
         if within is None:
             within = self._trails.get(instruction.parent, _NO_TRAIL)
-        return self._trail(instruction, within, self._fields(instruction), self.framework)
+        return self._trail(instruction, within, self._fields(instruction), as_written=False)
 
     def written_trail(self, instruction: Instruction, within: Trail | None = None) -> Trail:
         """From its own metadata or its root's, read as JAX's. Baselines store hashes of these."""
@@ -160,7 +160,7 @@ class Provenance:
             within = self._written_trails.get(instruction.parent, _NO_TRAIL)
         root = instruction.callees[0].root if _lacks_name(instruction) else None
         speaker = root if root and root.opcode != "parameter" else None
-        return self._trail(instruction, within, _merged(instruction, speaker), None)
+        return self._trail(instruction, within, _merged(instruction, speaker), as_written=True)
 
     def callee_trail(self, site: Instruction, within: Trail) -> Trail:
         return _below(site, self.trail(site, within), within)
@@ -188,16 +188,19 @@ class Provenance:
         instruction: Instruction,
         within: Trail,
         fields: Mapping[str, Any],
-        framework: str | None,
+        as_written: bool,
     ) -> Trail:
         if not fields:
             return within
         # A parameter's name is an argument's, and says nothing of scopes.
         name = "" if instruction.opcode == "parameter" else _name_in(fields) or ""
         gradients = 0
-        if framework == TENSORFLOW:
+        if not as_written and self.framework == TENSORFLOW:
             name, gradients = re.subn(_TENSORFLOW_GRADIENT, r"\1\2", name)
-        phase, scope = read_name(name, instruction.opcode == "call")
+        path = _path_in(name, instruction.opcode == "call")
+        phase, scope = read_path(path)
+        if not as_written and not {phase, within.phase}.isdisjoint(("backward", "recompute")):
+            scope = _without_repeats(path)
         phase = "backward" if gradients else phase
         if name.startswith(self._top):
             scope = scope[len(read_path(self._top)[1]) :]
@@ -329,11 +332,11 @@ def first_name(op_name: str) -> str:
     return re.sub(r"(?s)(^|/)\(([^:]*):.*", r"\1\2", path)
 
 
-def read_name(op_name: str, is_call: bool) -> tuple[str | None, tuple[str, ...]]:
-    """The phase and the scopes in a name."""
+def _path_in(op_name: str, is_call: bool) -> str:
+    """The part of a name that holds its phase and its scopes."""
     path = first_name(op_name)
     # The last part is the primitive, or the function that a call calls.
-    return read_path(path if is_call and path.endswith(")") else path.rpartition("/")[0])
+    return path if is_call and path.endswith(")") else path.rpartition("/")[0]
 
 
 @lru_cache(maxsize=4096)
@@ -342,3 +345,27 @@ def read_path(path: str) -> tuple[str | None, tuple[str, ...]]:
     # `vmap(jit(f))` stands for `f`. Private functions are mostly JAX's own, such as `_where`.
     bare = re.sub(r"\bp?jit\((_\w*|main\b)|\w*\(|\)", "", path)
     return phase, tuple(filter(None, re.sub(_MACHINERY, "", bare).split("/")))
+
+
+@lru_cache(maxsize=4096)
+def _without_repeats(path: str) -> tuple[str, ...]:
+    """The scopes of a backward name, in which JAX may have written those of the forward pass again.
+
+    It does so for a checkpoint and for a custom derivative, as in
+    `transpose(jvp(net))/mlp/jvp(net)/mlp/checkpoint`. A user's own `mlp/mlp` stays, because a
+    repeat counts only if it has a transformation in it, or ends at a checkpoint.
+    """
+    scope = list(read_path(path)[1])
+    if len(set(scope)) == len(scope) or len(scope) > 2 * _MAX_SCOPES:
+        return tuple(scope)
+    marked = [False] * len(scope)
+    for mark in re.finditer(r"\b(?:jvp|transpose)\(|/checkpoint(?![^/])", path):
+        position = len(read_path(path[: mark.start()])[1]) - mark[0].startswith("/")
+        if 0 <= position < len(scope):
+            marked[position] = True
+    for length in range(len(scope) // 2, 0, -1):
+        for start in range(len(scope) - length, length - 1, -1):
+            repeat = slice(start, start + length)
+            if any(marked[repeat]) and scope[repeat] == scope[start - length : start]:
+                del scope[repeat], marked[repeat]
+    return tuple(scope)

@@ -92,7 +92,9 @@ class InPlace:
         body, shape = instruction.callees[0], instruction.shape.nodes()[node]
         if body not in self._reached:
             self._reached[body] = [*map(_reached_in_step, body.parameters)]
-        outputs = [body.root, *body.root.operands] if body.root.opcode == "tuple" else [body.root]
+        # Each operand of a sort is sorted where it is.
+        parts = body.root.operands if body.root.opcode in ("sort", "tuple") else ()
+        outputs = [body.root, *parts]
         allowed: dict[Instruction, bool] = {}
         for operand, reached in zip(instruction.operands, self._reached[body], strict=False):
             given = operand.shape

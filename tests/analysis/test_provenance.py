@@ -49,6 +49,12 @@ def test_inline_source():
         ("jit(f)/jvp(encoder)/mlp/dot_general", "forward", "encoder/mlp"),
         ("jit(f)/transpose(jvp(encoder))/while/body/mlp/mul", "backward", "encoder/mlp"),
         ("jit(f)/transpose(jvp())/checkpoint/rematted_computation/mlp/mul", "recompute", "mlp"),
+        # JAX repeats the forward scopes for a checkpoint, and for a custom derivative.
+        ("jit(f)/transpose(jvp(net))/a/jvp(net)/a/checkpoint/mlp/mul", "backward", "net/a/mlp"),
+        ("jit(f)/top/transpose(top)/jvp(net)/a/top/jvp(net)/a/mul", "backward", "top/net/a"),
+        ("jit(f)/transpose(jvp(net))/while/body/a/b/a/b/checkpoint/mul", "backward", "net/a/b"),
+        ("jit(f)/transpose(jvp(a))/a/jvp(a)/a/checkpoint/b/b/mul", "backward", "a/a/b/b"),
+        ("jit(f)/transpose(jvp(net))/mlp/mlp/mul", "backward", "net/mlp/mlp"),
         ("jit(f)/jvp(jit(silu))/vmap(jit(_where))/add;other/mul", "forward", "silu"),
         ("jit(f)/cond/branch_1_fun/a/pjit[name=x/y]", None, "a"),
         ("jit(f)/transpose[permutation=(1, 0)]", None, None),

@@ -59,3 +59,25 @@ def test_an_order_is_replaced_by_one_that_is_allocated_less():
     assert block(module) == 2 * 640 + 64
     hlo_opt.optimize(module, "schedule")
     assert block(module) == 640 + 2 * 64
+
+
+def test_a_gpu_sorts_a_fusions_operand_in_place():
+    """As for `lax.top_k`: the block holds the sorted values and their indices, and no more."""
+    text = """HloModule m, is_scheduled=true
+    less {
+      a = f32[] parameter(0)  b = f32[] parameter(1)  i = s32[] parameter(2)  j = s32[] parameter(3)
+      ROOT c = pred[] compare(a, b), direction=LT
+    }
+    sorting {
+      p = f32[65536] parameter(0)
+      n = s32[65536] iota(), iota_dimension=0
+      ROOT s = (f32[65536], s32[65536]) sort(p, n), dimensions={0}, to_apply=less
+    }
+    ENTRY e {
+      x = f32[65536] custom-call(), custom_call_target="k"
+      f = (f32[65536], s32[65536]) fusion(x), kind=kCustom, calls=sorting
+      ROOT r = f32[] custom-call(f), custom_call_target="k"
+    }"""
+    module = hlo_opt.parse(text)
+    module.platform = "gpu"
+    assert block(module) // (4 * 65536) == 2
