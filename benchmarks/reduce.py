@@ -4,6 +4,7 @@ A fault is a few instructions in an arrangement that no model has. The test look
 candidate, and so stands for a compiler that crashes on it. This file is also that test.
 """
 
+import os
 import shlex
 import subprocess
 import sys
@@ -78,12 +79,16 @@ def plant(module: Module, fault: Fault) -> None:
         module.schedule.update()
 
 
-def run_test(name: str, log: str, started: str, path: str) -> None:
-    """`started` is when the shell around it began, so that Python's start counts as the test's."""
+def run_test(name: str, log: str, path: str) -> None:
     found = shows(hlo_opt.load(path), FAULTS[name])
     with open(log, "a") as file:
-        print(time.time() - float(started), file=file)
-    sys.exit(not found)
+        print(time.process_time(), file=file)
+    os._exit(not found)  # the time of a normal exit would count as the reducer's
+
+
+def cpu_seconds_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def reduce(name: str, fault: Fault, corpus: Path, folder: Path) -> None:
@@ -93,12 +98,11 @@ def reduce(name: str, fault: Fault, corpus: Path, folder: Path) -> None:
     plant(module, fault)
     planted, small, log = folder / "planted.hlo", folder / "small.hlo", folder / f"{name}.log"
     planted.write_text(hlo_opt.to_text(module))
-    own = shlex.join([sys.executable, __file__, "--test", name, str(log)])
-    test = shlex.join(["bash", "-c", f'exec {own} "${{EPOCHREALTIME/,/.}}" "$0"', "{}"])
+    test = shlex.join([sys.executable, __file__, "--test", name, str(log)])
     command = [Path(sys.executable).with_name("hlo-reduce"), planted, f"--test={test}", "-o", small]
-    started = time.perf_counter()
+    started = cpu_seconds_of_children()
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    seconds = time.perf_counter() - started
+    seconds = cpu_seconds_of_children() - started
     if result.returncode or not shows(reduced := hlo_opt.load(small), fault):
         sys.exit(f"{name}: the fault was lost\n{result.stderr}")
     times = [float(line) for line in log.read_text().split()]
@@ -111,7 +115,7 @@ def reduce(name: str, fault: Fault, corpus: Path, folder: Path) -> None:
         flush=True,
     )
     if fault.model == MIXTRAL:
-        verdict("Seconds on Mixtral, besides the tests", own_seconds, MOST_SECONDS)
+        verdict("CPU seconds on Mixtral, besides the tests", own_seconds, MOST_SECONDS)
 
 
 def main() -> None:
