@@ -34,7 +34,7 @@ FAULTS = {
     "entry": Fault(MIXTRAL, "", (("cbrt", "tan"),), 3),
     "far apart": Fault("models/llama31_8b.hlo", "", (("cbrt", "tan"), ("erf", "cbrt")), 5),
     "loop": Fault("models/deepseek.hlo", "while", (("cbrt", "tan"),), 7),
-    "inner loop": Fault("models/torax.hlo", "while", (("erf", "cbrt", "tan"),), 8),
+    "long chain": Fault("models/torax.hlo", "while", (("erf", "cbrt", "tan"),), 8),
     "fusion": Fault("jax/gpt.cpu.hlo", "fusion", (("cbrt", "tan"),), 5),
 }
 

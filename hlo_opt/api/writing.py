@@ -38,7 +38,7 @@ def write_files(contents: Mapping[str, bytes]) -> None:
         for path, data in contents.items():
             data = _packed(data) if path.lower().endswith(GZIP_ENDING) else data
             with writing_to(path):
-                if _is_replaceable(path):
+                if is_replaceable(path):
                     target = os.path.realpath(path)
                     staged[path] = _draft_path(target)
                     _write_draft(staged[path], target, data)
@@ -65,7 +65,7 @@ def _packed(data: bytes) -> bytes:
     return gzip.compress(data, compresslevel=6, mtime=0)  # the same input gives the same bytes
 
 
-def _is_replaceable(path: str) -> bool:
+def is_replaceable(path: str) -> bool:
     """Devices, pipes and the names of open streams have to be written to where they are."""
     if os.path.basename(path) in ("", os.curdir, os.pardir):
         return False  # it names a folder, which `open` refuses

@@ -13,17 +13,17 @@ from itertools import count
 import click
 
 from hlo_opt.api.outputs import KINDS
-from hlo_opt.api.writing import GZIP_ENDING, encode, write_files
+from hlo_opt.api.writing import encode, is_replaceable, write_files
 from hlo_opt.cli.common import writing
 from hlo_opt.cli.common.command import COUNT, Command, argument, flag, option
 from hlo_opt.cli.common.inputs import read_module
 from hlo_opt.cli.common.messages import as_bad_usage, reporting, tell
 from hlo_opt.cli.common.process import BAD_INPUT, TROUBLE
+from hlo_opt.cli.common.running import ARGUMENTS, SECONDS, WHOLE, given_arguments
 from hlo_opt.cli.common.writing import STANDARD_STREAM
-from hlo_opt.cli.run import SECONDS, read_arguments
+from hlo_opt.cli.opt.outputs import fits_ending
 from hlo_opt.diagnostics import HloError, Source, counted, printable, warn
 from hlo_opt.interpreter.archives import as_npz
-from hlo_opt.interpreter.program import input_shapes
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reduce.candidate import Candidate, seeded_arguments
 from hlo_opt.reduce.command import INPUTS, MODULE, CommandTest, filled_in, words_of
@@ -38,7 +38,6 @@ from hlo_opt.xla.process import Xla
 
 _QUIET_SECONDS = 15
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
-_PROTO_KINDS = {".pb": "hlo-pb", ".pbtxt": "hlo-pbtxt"}
 _SHELL_WORDS = frozenset({"!", "&&", "2>&1", ";", "<", ">", "|", "||"})
 _GROUPS = {
     "Test": [
@@ -53,10 +52,8 @@ _GROUPS = {
         option("-j --jobs", "N", "How many tests to run at once.", type=COUNT, default=1),
     ],
     "Input": [
-        option("--input arguments", "ARGS.npz", "The input's arguments. Default: random."),
-        option(
-            "--seed", "N", "For random arguments. Default: 0.", type=click.IntRange(0), default=0
-        ),
+        ARGUMENTS,
+        option("--seed", "N", "For random arguments. Default: 0.", type=WHOLE, default=0),
     ],
     "Output": [
         option("-o --output target", "OUT", "The smallest module so far.", required=True),
@@ -65,7 +62,7 @@ _GROUPS = {
 }
 _EXAMPLES = [
     "hlo-reduce in.hlo --test='grep -q multiply {}' -o small.hlo",
-    "hlo-reduce in.hlo --test='grep -q dot' --timeout=60 -j 4 -o small.hlo --save-inputs=small.npz",
+    "hlo-reduce in.hlo --test='grep -q dot' -j 4 -o small.hlo --save-inputs=small.npz",
 ]
 
 
@@ -99,15 +96,16 @@ def _run(
         for word in sorted(_SHELL_WORDS.intersection(words))[:1]:
             warn(f"no shell runs the test, so it gets '{word}' as an argument; use a script")
         module = read_module(path, True)
-        given = None if arguments is None else read_arguments(arguments, input_shapes(module))
-        start = Candidate(module, lambda: given or seeded_arguments(module, seed))
+        start = Candidate(
+            module, lambda: given_arguments(module, arguments) or seeded_arguments(module, seed)
+        )
         try:
             if mismatch:
                 xla = stack.enter_context(Xla(timeout))
                 start = _as_text(_mismatching_part(start, xla), has_values=True)
                 test: Test = MismatchTest(start, timeout, xla)
             else:
-                test = CommandTest(words, output.ending, output.encode, timeout)
+                test = CommandTest(words, output.kind.ending, output.encode, timeout)
                 start = _as_text(start, has_values=test.reads_arguments or saved is not None)
             _Reduction(start, test, jobs, output, module.instruction_count, words).run()
         except NotInteresting as error:
@@ -138,7 +136,8 @@ def _mismatching_part(start: Candidate, xla: Xla) -> Candidate:
 def _as_text(start: Candidate, has_values: bool) -> Candidate:
     """A proto has fields that text does not show, and that could carry names into the output."""
     module = read(Source("<candidate>", print_module(start.module)))
-    return Candidate(module, (lambda: start.arguments) if has_values else None)
+    arguments = start.arguments if has_values else None
+    return Candidate(module, (lambda: arguments) if has_values else None)
 
 
 class _Reduction:
@@ -167,12 +166,12 @@ class _Reduction:
             try:
                 search.run()
             except SystemExit:
-                output.write(search.best, is_last=True)
+                output.finish()
                 _say(f"interrupted; {output.name} has the smallest so far, perhaps with your names")
                 raise
             if not self._words and output.saved is None and self._needs_its_arguments():
                 output.save_arguments_beside()
-            output.write(search.best, is_last=True)
+            output.finish()
         self._sum_up()
 
     def _needs_its_arguments(self) -> bool:
@@ -181,7 +180,7 @@ class _Reduction:
         return not self._trials.ask(seeded).is_interesting
 
     def _improve(self, candidate: Candidate) -> None:
-        self._output.write(candidate)
+        self._output.update(candidate)
         self._show_progress()
 
     def _show_progress(self) -> None:
@@ -197,8 +196,8 @@ class _Reduction:
             warn(f"{output.saved} was not written, since the arguments are too large")
         if isinstance(test, CommandTest) and test.timeouts:
             _say(f"{counted(test.timeouts, 'test')} timed out, and so failed")
-        if kinds := private_kinds(self._search.needed_details):
-            _say(f"the test needs some {', '.join(kinds)}; read those before you publish it")
+        if kinds := private_kinds(self._search.kept_details):
+            _say(f"it may still hold your {', '.join(kinds)}; read it before you publish it")
         sizes = f"{best.module.instruction_count:,} of {self._first_size:,} instructions"
         _say(f"{output.name} has {sizes}, after {self._trials.count:,} tests")
         inputs = [f"--input={INPUTS}"] if output.saved else []
@@ -224,24 +223,35 @@ class _Output:
             raise click.UsageError("-o and --save-inputs name the same file")
         self.target, self.saved = target, saved
         self.name = target if _is_file(target) else "OUT"
-        ending = os.path.splitext(target.lower().removesuffix(GZIP_ENDING))[1]
-        self.ending = ending if ending in _PROTO_KINDS else ".hlo"
+        kinds = [row for kind, row in KINDS.items() if row.is_module and fits_ending(kind, target)]
+        if not kinds:
+            raise click.UsageError(f"the ending of {printable(target)} names no format of modules")
+        self.kind = kinds[0]
+        self._latest: Candidate
 
     def encode(self, candidate: Candidate) -> bytes:
-        if self.ending not in _PROTO_KINDS:
-            return encode(candidate.text)
-        data = KINDS[_PROTO_KINDS[self.ending]].emit(Analyses(candidate.module), View())
+        if self.kind is KINDS["hlo"]:
+            return encode(candidate.text)  # which is already printed
+        data = self.kind.emit(Analyses(candidate.module), View())
         return data if isinstance(data, bytes) else encode(data)
 
-    def write(self, candidate: Candidate, is_last: bool = False) -> None:
-        contents = {}
-        if is_last or _is_file(self.target):
-            contents[self.target] = self.encode(candidate)
-        if self.saved and (is_last or _is_file(self.saved)) and candidate.arguments is not None:
-            contents[self.saved] = as_npz(candidate.arguments)
+    def update(self, candidate: Candidate) -> None:
+        contents = self._contents(candidate)
+        self._latest = candidate
+        write_files({path: data for path, data in contents.items() if _is_file(path)})
+
+    def finish(self) -> None:
+        """The files too, since an interrupt may have come between the module and its arguments."""
+        contents = self._contents(self._latest)
         if STANDARD_STREAM in contents:
             writing.write_stdout(contents.pop(STANDARD_STREAM))
         write_files(contents)
+
+    def _contents(self, candidate: Candidate) -> dict[str, bytes]:
+        contents = {self.target: self.encode(candidate)}
+        if self.saved and candidate.arguments is not None:
+            contents[self.saved] = as_npz(candidate.arguments)
+        return contents
 
     def save_arguments_beside(self) -> None:
         """Under a name that no file has, since the user did not ask for this one."""
@@ -251,7 +261,4 @@ class _Output:
 
 
 def _is_file(path: str) -> bool:
-    is_stream = path == STANDARD_STREAM or os.path.abspath(path).startswith(
-        ("/dev/std", "/dev/fd/", "/proc/")
-    )
-    return not is_stream and (os.path.isfile(path) or not os.path.exists(path))
+    return path != STANDARD_STREAM and is_replaceable(path)

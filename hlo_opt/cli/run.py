@@ -1,42 +1,28 @@
 """The command `hlo-run`."""
 
 import gc
-import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import click
 import numpy as np
 
-from hlo_opt.api.files import read_bytes
-from hlo_opt.api.reading import parse_bytes
 from hlo_opt.api.writing import encode, write_files
 from hlo_opt.cli.common import writing
 from hlo_opt.cli.common.command import NO_VERIFY, Command, argument, flag, option
 from hlo_opt.cli.common.inputs import read_module
 from hlo_opt.cli.common.messages import reporting, tell
 from hlo_opt.cli.common.process import BAD_INPUT, CHECK_FAILED
+from hlo_opt.cli.common.running import ARGUMENTS, SECONDS, WHOLE, given_arguments
 from hlo_opt.cli.common.writing import STANDARD_STREAM, refuse_overwriting, require_writable
-from hlo_opt.diagnostics import HloError, Source
-from hlo_opt.formats.table import format_of
-from hlo_opt.interpreter.archives import as_npz, from_npz
+from hlo_opt.diagnostics import HloError
+from hlo_opt.interpreter.archives import as_npz
 from hlo_opt.interpreter.arrays import Array, flatten, widened
-from hlo_opt.interpreter.program import Program, checked_arguments, input_shapes, random_arguments
+from hlo_opt.interpreter.program import Program, random_arguments
 from hlo_opt.interpreter.rules.control_flow import MAX_ITERATIONS
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.shapes import Shape
 
-_WHOLE = click.IntRange(0)
-
-
-class _Seconds(click.FloatRange):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        seconds = super().convert(value, param, ctx)
-        return self.fail("nan is no time", param, ctx) if math.isnan(seconds) else seconds
-
-
-SECONDS = _Seconds(0, 1e9, min_open=True)
 _RUNNING = [
     option(
         "--backend",
@@ -46,22 +32,17 @@ _RUNNING = [
     ),
     flag("--compare", "Run on both, and name the first instruction at which they differ."),
     option("--timeout", "SECONDS", "For each compile and run on XLA. Default: 600.", type=SECONDS),
-    option("--seed", "N", "For random arguments and rng. Default: 0.", type=_WHOLE, default=0),
+    option("--seed", "N", "For random arguments and rng. Default: 0.", type=WHOLE, default=0),
     option(
         "--max-iterations",
         "N",
         f"Where a loop is stopped. Default: {MAX_ITERATIONS}.",
-        type=_WHOLE,
+        type=WHOLE,
         default=MAX_ITERATIONS,
     ),
 ]
 _GROUPS = {
-    "Input": [
-        option(
-            "--input arguments", "ARGS.npz", "The arguments. Default: a snapshot's own, or random."
-        ),
-        NO_VERIFY,
-    ],
+    "Input": [ARGUMENTS, NO_VERIFY],
     "Running": _RUNNING,
     "Output": [option("-o --output target", "RESULT.npz", "Default: print the results.")],
 }
@@ -104,11 +85,7 @@ def _run(
 
         def arrays() -> list[Array]:
             """Called only once the module is known to fit in memory."""
-            if arguments is None and module.given_arguments:
-                return checked_arguments(input_shapes(module), module.given_arguments())
-            if arguments is None:
-                return random_arguments(module, generator)
-            return read_arguments(arguments, input_shapes(module))
+            return given_arguments(module, arguments) or random_arguments(module, generator)
 
         with module.locating_errors():
             if compare:
@@ -154,17 +131,6 @@ def _compare(
         return 0
     tell(HloError(str(finding), finding.instruction.offset, module.source))
     return CHECK_FAILED
-
-
-def read_arguments(path: str, shapes: Sequence[Shape]) -> list[Array]:
-    data = read_bytes(path)
-    given = (
-        None if format_of(data) in ("hlo", "stablehlo") else parse_bytes(path, data).given_arguments
-    )
-    try:
-        return checked_arguments(shapes, given() if given else from_npz(data))
-    except HloError as error:
-        raise HloError(error.message, source=Source(path, "")) from None
 
 
 def as_text(results: Sequence[Array], shape: Shape) -> str:

@@ -68,7 +68,7 @@ class Search:
     ) -> None:
         """With `keeps_values`, no value is replaced by another."""
         self.best = self._confirmed = start
-        self.needed_details: list[Detail] = []
+        self.kept_details: list[Detail] = []
         self._trials, self._on_improvement = trials, on_improvement
         self._keeps_values = keeps_values
 
@@ -81,6 +81,7 @@ class Search:
             except _Flaky:
                 self._trials.forget()
                 self._accept(self._confirmed)
+                self.kept_details = details_of(self.best)
                 then = (
                     f"each cut must now pass {_CHECKS} times" if repeats == 1 else "stopping there"
                 )
@@ -171,7 +172,7 @@ class Search:
 
         details = details_of(base)
         needed = [] if first([[]]) is not None else fewest(details, first)
-        self.needed_details = details if needed is None else needed
+        self.kept_details = details if needed is None else needed
 
     def _fewest(
         self,

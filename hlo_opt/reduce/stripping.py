@@ -3,7 +3,8 @@
 Names are replaced and metadata goes, since a reproducer is meant to be published.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from operator import is_
 from typing import NamedTuple
 
 from hlo_opt.canonical.attributes import canonical_sharding
@@ -11,10 +12,17 @@ from hlo_opt.ir.attributes import Attributes, UnknownCallees
 from hlo_opt.ir.custom_calls import BEFORE_COMPILING, CustomCall, custom_call_row
 from hlo_opt.ir.effects import with_communication
 from hlo_opt.ir.graph import Computation, Instruction
-from hlo_opt.ir.metadata import Metadata
+from hlo_opt.ir.metadata import Metadata, StackTables
 from hlo_opt.ir.module import callees_first
 from hlo_opt.ir.names import Names
-from hlo_opt.ir.shardings import AnySharding, NamedSharding, TupleSharding
+from hlo_opt.ir.shardings import (
+    AnySharding,
+    Axis,
+    Mesh,
+    NamedSharding,
+    ReplicaGroups,
+    TupleSharding,
+)
 from hlo_opt.reduce.candidate import Candidate, Draft
 
 NAME, METADATA, _SHARDING_NAMES = "names", "metadata", "names in shardings"
@@ -47,7 +55,7 @@ _PRIVATE = (
 class Detail(NamedTuple):
     owner: Instruction | Computation | None  # None for the module
     key: str
-    part: Hashable = None  # a field of metadata, or the key of a frontend attribute
+    part: Hashable = None  # a field of metadata, a name in the stack tables or a frontend key
 
 
 Keeps = Callable[[Detail], bool]
@@ -77,11 +85,35 @@ def private_kinds(details: list[Detail]) -> list[str]:
     return [key for key in _PRIVATE if any(detail.key == key for detail in details)]
 
 
-def _has_names(sharding: AnySharding) -> bool:
-    """Those of a mesh's axes, or metadata of its own."""
+def _without_names(value: object) -> object:
+    """A sharding or replica groups, with their mesh's axes numbered. Else the same object."""
+    if isinstance(value, ReplicaGroups) and isinstance(value.form, Mesh):
+        return ReplicaGroups(_numbered(value.form), axes=_renamed(value.axes, value.form))
+    return _plain_sharding(value) if isinstance(value, AnySharding) else value
+
+
+def _plain_sharding(sharding: AnySharding) -> AnySharding:
     if isinstance(sharding, TupleSharding):
-        return any(map(_has_names, sharding.leaves))
-    return isinstance(sharding, NamedSharding) or bool(sharding.metadata)
+        leaves = [_plain_sharding(leaf) for leaf in sharding.leaves]
+        return sharding if all(map(is_, leaves, sharding.leaves)) else TupleSharding(leaves)
+    if not isinstance(sharding, NamedSharding):
+        return canonical_sharding(sharding) if sharding.metadata else sharding
+    mesh, dimensions = sharding.mesh, sharding.dimensions
+    return NamedSharding(
+        _numbered(mesh),
+        dimensions and tuple((_renamed(axes, mesh), is_open) for axes, is_open in dimensions),
+        [(kind, axes and _renamed(axes, mesh)) for kind, axes in sharding.axes],
+        sharding.reduction,
+    )
+
+
+def _numbered(mesh: Mesh) -> Mesh:
+    return mesh._replace(axes=tuple((f"axis_{n}", size) for n, (_, size) in enumerate(mesh.axes)))
+
+
+def _renamed(axes: Sequence[Axis], mesh: Mesh) -> tuple[Axis, ...]:
+    numbers = {name: n for n, (name, _) in enumerate(mesh.axes)}
+    return tuple(axis._replace(name=f"axis_{numbers.get(axis.name)}") for axis in axes)
 
 
 class _Stripper:
@@ -103,12 +135,26 @@ class _Stripper:
         counts = () if with_communication(old) else _DEVICE_COUNTS
         new.attributes = self._attributes(None, header, optional=counts)
         draft.is_scheduled = draft.is_scheduled and self._keeps(Detail(None, _SCHEDULE))
-        if old.stack_tables and not (self._keeps(Detail(None, METADATA)) or self._needs_frames):
-            new.stack_tables = None
+        new.stack_tables = old.stack_tables and self._stack_tables(old.stack_tables)
         if not self._keeps(Detail(None, NAME)):
             new.name = "reduced"
         self._rename(computations)
         return draft
+
+    def _stack_tables(self, tables: StackTables) -> StackTables | None:
+        if not (self._keeps(Detail(None, METADATA)) or self._needs_frames):
+            return None
+
+        def kept(names: Sequence[str], stem: str) -> list[str]:
+            return [
+                name if self._keeps(Detail(None, METADATA, name)) else f"{stem}_{number}"
+                for number, name in enumerate(names)
+            ]
+
+        return tables._replace(
+            file_names=kept(tables.file_names, "file"),
+            function_names=kept(tables.function_names, "function"),
+        )
 
     def _strip(self, old: Instruction, new: Instruction) -> None:
         new.attributes, row = self._attributes(old, old.attributes), custom_call_row(old)
@@ -117,9 +163,10 @@ class _Stripper:
         if new.attributes.get("is_composite"):  # nor is a composite without its name
             notes = old.attributes["frontend_attributes"]
             new.attributes = new.attributes.replace(frontend_attributes=notes)
-        sharding = new.attributes["sharding"]
-        if sharding and _has_names(sharding) and not self._keeps(Detail(old, _SHARDING_NAMES)):
-            new.attributes = new.attributes.replace(sharding=canonical_sharding(sharding))
+        plain = {key: _without_names(value) for key, value in new.attributes.items()}
+        plain = {key: value for key, value in plain.items() if value is not new.attributes[key]}
+        if plain and not self._keeps(Detail(old, _SHARDING_NAMES)):
+            new.attributes = new.attributes.replace(**plain)
         if old.metadata and not self._keeps(Detail(old, METADATA)):
             new.metadata = None
         elif old.metadata:

@@ -57,8 +57,8 @@ def test_from_a_pipe_to_a_pipe_with_the_arguments():
 def test_the_test_gets_the_format_of_the_output(folder):
     (folder / "in.pb").write_bytes(hlo_opt.to_proto(hlo_opt.parse(MODULE)))
     test = """--test=grep -q 'opcode: "log"' {}"""
-    assert reduce("in.pb", test, "-o", "small.pbtxt.gz", "-j2").returncode == 0
-    assert opcodes("small.pbtxt.gz") == SMALLEST
+    assert reduce("in.pb", test, "-o", "small.txtpb.gz", "-j2").returncode == 0
+    assert opcodes("small.txtpb.gz") == SMALLEST
 
 
 def test_a_test_that_hangs_crashes_prints_and_leaves_children(folder):
@@ -98,6 +98,8 @@ def test_an_interrupt_ends_the_tests_and_keeps_the_best(folder):
         (["--test=grep 'log"], 2, "no closing quotation"),
         (["--test=grep log", "--mismatch"], 2, "either"),
         (["--test=grep log", "-o", "./in.hlo"], 2, "in.hlo is an input"),
+        (["--test=grep log", "-o", "small.json"], 2, "names no format of modules"),
+        (["--test=grep log", "--input=in.hlo", "--save-inputs=a.npz"], 2, "not an .npz file"),
         (["--test=grep log", "--save-inputs=small.hlo"], 2, "the same file"),
     ],
 )

@@ -81,3 +81,11 @@ def test_hlo_run_takes_the_arguments(dumps, tmp_path):
 def test_a_module_does_not_replace_its_snapshot(dumps):
     path = snapshot_in(dumps / "compiled")
     assert hlo_opt_command(path, "-o", path).returncode == 2
+
+
+def test_hlo_reduce_starts_from_the_arguments(dumps, tmp_path):
+    test = r"--test=grep -q 'f32\[2,4\].* add(' {}"
+    arguments = snapshot_in(dumps / "binary"), test, "-o", "small.hlo", "--save-inputs=small.npz"
+    assert hlo_opt_command(*arguments, entry_point="reduce", cwd=tmp_path).returncode == 0
+    with np.load(tmp_path / "small.npz") as saved:
+        assert saved["arr_0"].tolist() == [[3] * 4, [12] * 4]

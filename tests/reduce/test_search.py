@@ -146,6 +146,31 @@ def test_only_what_the_test_needs_is_published(needed):
     assert "secret" not in rest and "7" not in rest and "is_scheduled" not in rest
 
 
+MESHES = entry(
+    """
+    x = f32[8] parameter(0), sharding={mesh['secret'=2,'secret_too'=2], [{'secret_too', ?}]}
+    ROOT y = f32[16] all-gather(x), dimensions={0}, channel_id=1, use_global_device_ids=true,
+      replica_groups=mesh['secret'=2,'secret_too'=2] {'secret_too'}""",
+    "HloModule m, num_partitions=4",
+)
+
+
+def test_the_axes_of_a_mesh_are_numbered():
+    best, _ = reduced(MESHES, has("all-gather(", "?"))
+    mesh = "mesh['axis_0'=2,'axis_1'=2]"
+    assert f"{mesh} {{'axis_1'}}" in best.text and f"{mesh}, [{{'axis_1', ?}}]" in best.text
+    assert "secret" not in best.text
+
+
+def test_of_the_stack_tables_only_the_needed_names_stay():
+    module = hlo_opt.load(CHECKED_IN / "jax/lstm.cpu.hlo.gz")
+    tables = module.stack_tables
+    needed = tables.function_names[-1]
+    best, _ = reduced(module, has(f'"{needed}"', "stack_frame_id"))
+    names = *tables.file_names, *tables.function_names
+    assert [name for name in names if f'"{name}"' in best.text] == [needed]
+
+
 def test_a_schedule_and_its_order_stay_if_they_are_needed():
     lines = (
         "x = f32[4] parameter(0)",
