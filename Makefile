@@ -32,7 +32,7 @@ bench:
 	rm -rf build/lib
 	$(INSTALLED)/bin/pip install -q ".[jax]"
 	$(INSTALLED)/bin/pip install -q --force-reinstall --no-deps .
-	for name in $(or $(ONLY),main_job cost protos memory scheduling jax_hook verifier simplify interpreter diff reduce folders constants scaling); do \
+	for name in $(or $(ONLY),main_job cost protos memory scheduling jax_hook verifier simplify interpreter diff reduce profiles folders constants scaling); do \
 		echo "== $$name"; $(INSTALLED)/bin/python benchmarks/$$name.py $(CORPUS) || exit; \
 	done
 

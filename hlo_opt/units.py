@@ -15,6 +15,7 @@ _BYTE_FACTORS = {
     **{f"{prefix}B": size for prefix, size in _COUNT_FACTORS.items()},
     **{f"{prefix}iB": 1024**power for power, prefix in _PREFIXES},
 }
+_SECOND_FACTORS = {unit.strip(): Fraction(1000**n, 10**9) for n, unit in enumerate(_SECOND_UNITS)}
 
 
 def parse_bytes(text: str) -> int | None:
@@ -32,6 +33,12 @@ def parse_count(text: str) -> int | None:
 def parse_share(text: str) -> Fraction | None:
     """`2%`. A bare 0.02 or 2 could mean either."""
     return _parse("0%" if text == "0" else text, {"%": Fraction(1, 100)})
+
+
+def parse_seconds(text: str) -> float | None:
+    """`12ms` or `1.5s`. A bare number could be either."""
+    amount = _parse(text.replace("µ", "u"), _SECOND_FACTORS)
+    return None if amount is None else float(amount)
 
 
 def parse_number(text: str) -> Fraction | None:

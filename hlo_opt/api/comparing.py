@@ -3,16 +3,23 @@
 import os
 from collections.abc import Callable, Sequence
 
-from hlo_opt.api.files import read_bytes
 from hlo_opt.api.guards import collector_paused, view_of, working_on
-from hlo_opt.api.reading import Loadable, chosen, find_modules, load, path_of, read_checked
+from hlo_opt.api.reading import (
+    Loadable,
+    Reader,
+    chosen,
+    is_chosen_inside,
+    load,
+    modules_at,
+    named_file,
+    path_of,
+    read_checked,
+)
 from hlo_opt.diagnostics import HloError, Source, warn
 from hlo_opt.diff.differences import Differences, DifferencesReport
 from hlo_opt.diff.pairing import pair_modules
 from hlo_opt.ir.module import Module
 from hlo_opt.reports.view import View
-
-Reader = Callable[[str], tuple[str, bytes]]  # from a path to its name in messages, and its bytes
 
 
 def diff(
@@ -50,7 +57,7 @@ def read_sides(
     pattern: str | None,
     stage: str | None,
     verify: bool = True,
-    read: Reader = lambda path: (path, read_bytes(path)),
+    read: Reader = named_file,
     is_folder: Callable[[str], bool] = os.path.isdir,
 ) -> tuple[list[list[Module]], list[str]]:
     """Each input's modules, and the files of those that lack the stage.
@@ -68,11 +75,12 @@ def read_sides(
                 sides.append([module])
             continue
         sides.append([])
-        for name, data in map(read, files.get(path, [path])):
-            found = find_modules(name, data)
+        for file in files.get(path, [path]):
+            name, found = modules_at(file, read)
             has_choice |= bool(found[0].names)
             # A folder's modules were chosen by their files' names, and a log's are chosen here.
-            taken = chosen(name, found, pattern, stage) if len(folders) < 2 else found
+            is_chosen = len(folders) == 2 and not is_chosen_inside(file)
+            taken = found if is_chosen else chosen(name, found, pattern, stage)
             sides[-1] += [read_checked(name, each.read, verify) for each in taken]
     if (pattern or stage) and not has_choice:
         flag = "--module" if pattern else "--dump-stage"

@@ -2,20 +2,35 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hlo_opt.api.files import read_bytes
 from hlo_opt.api.guards import collector_paused
 from hlo_opt.diagnostics import HloError, Source, out_of_memory_refused, warn
-from hlo_opt.formats.table import Found, modules_in_file, modules_in_text, numbered
+from hlo_opt.formats.table import (
+    Found,
+    is_profile_file,
+    modules_in_file,
+    modules_in_profile,
+    modules_in_text,
+    numbered,
+)
 from hlo_opt.ir.fusions import separate_bodies
 from hlo_opt.ir.module import Module
 from hlo_opt.verifier import verify
 
+if TYPE_CHECKING:
+    from hlo_opt.profiles.programs import Program
+
 # A Module, a path, or JAX's Lowered, Compiled or Exported, whose types would need JAX imported.
 Loadable: TypeAlias = Any
+Reader = Callable[[str], tuple[str, bytes]]  # from a path to its name in messages, and its bytes
 
 _WANTED = "a Module, a path, or a JAX Lowered, Compiled or Exported"
+
+
+def named_file(path: str) -> tuple[str, bytes]:
+    return path, read_bytes(path)
 
 
 def parse(text: str, verify: bool = True) -> Module:
@@ -29,7 +44,7 @@ def parse(text: str, verify: bool = True) -> Module:
 
 
 def load(path: Loadable, verify: bool = True, *, module: str | None = None) -> Module:
-    """Read a file of any format, a folder, or a JAX Lowered, Compiled or Exported.
+    """Read a file of any format, a folder, a profile, or a JAX Lowered, Compiled or Exported.
 
     Where there are several modules, `module` chooses one as `--module` does.
     """
@@ -44,8 +59,9 @@ def load(path: Loadable, verify: bool = True, *, module: str | None = None) -> M
         advice = "; call its lower(...) first" if hasattr(path, "lower") else ""
         raise TypeError(f"module must be {_WANTED}, not {type(path).__name__}{advice}")
     if os.path.isdir(name):
-        name, module = _only_file_in(name, module), None
-    found = find_modules(name, read_bytes(name))
+        name = _only_file_in(name, module)
+        module = module if is_chosen_inside(name) else None
+    name, found = modules_at(name)
     return read_only(name, chosen(name, found, module, None), verify)
 
 
@@ -62,6 +78,50 @@ def path_of(given: Loadable) -> str | None:
 def parse_bytes(name: str, data: bytes, check_shapes: bool = True) -> Module:
     """Read the only module of a file, in whichever format it has."""
     return read_only(name, find_modules(name, data), check_shapes)
+
+
+def modules_at(
+    path: str, read: Reader = named_file, format_: str | None = None, is_split: bool = False
+) -> tuple[str, list[Found]]:
+    """Its name in messages, and the modules of a file or of what `modules_in` gave."""
+    if _is_session(path):
+        with collector_paused(), out_of_memory_refused(path):
+            return path, modules_in_profile(path, map(named_file, files_of(path)))
+    name, data = read(path)
+    return name, find_modules(name, data, format_, is_split)
+
+
+def is_chosen_inside(path: str) -> bool:
+    """Whether `--module` still has to choose among the modules of a folder's file."""
+    return is_profile_file(path) or _is_session(path)
+
+
+def read_profile(path: str) -> "list[Program]":
+    """For `--profile`: an xplane, a trace, or a folder that holds one session."""
+    from hlo_opt.formats.folders import listing, profiles_in
+    from hlo_opt.profiles.reading import read_programs
+
+    found = profiles_in(path) if os.path.isdir(path) else [path]
+    if len(found) != 1:
+        several = f"holds {len(found)} profiles; name one of them:\n{listing(found)}"
+        problem = several if found else "holds no *.xplane.pb and no *.trace.json.gz"
+        raise HloError(f"this folder {problem}", source=Source(path, ""))
+    with collector_paused(), out_of_memory_refused(found[0]):
+        return read_programs(found[0], map(named_file, files_of(found[0])))
+
+
+def files_of(path: str) -> list[str]:
+    """Of an input: itself, or those of a profile's hosts."""
+    if not _is_session(path):
+        return [path]
+    from hlo_opt.formats.folders import host_files
+
+    return host_files(path)
+
+
+def _is_session(path: str) -> bool:
+    """The only folder that is one input is a profile of several hosts."""
+    return path != "-" and os.path.isdir(path)
 
 
 def find_modules(

@@ -8,14 +8,17 @@ from typing import Any, TypeAlias
 
 from hlo_opt.api.files import read_json
 from hlo_opt.api.guards import view_of, working_on
-from hlo_opt.api.reading import Loadable, load
+from hlo_opt.api.reading import Loadable, load, read_profile
 from hlo_opt.cost.assumptions import Assumptions
 from hlo_opt.cost.hardware import DEVICES, Device, built_in_device
 from hlo_opt.diagnostics import HloError, did_you_mean, printable, require_type
+from hlo_opt.ir.copying import copy_module
+from hlo_opt.ir.module import Module
 from hlo_opt.memory.peak import UnboundedError
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.cost.document import CostReport
 from hlo_opt.reports.memory.document import MemoryReport
+from hlo_opt.units import parse_seconds
 
 Option: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -25,6 +28,9 @@ def cost(
     *,
     device: Option = None,
     assume: Option = None,
+    profile: str | os.PathLike[str] | None = None,
+    step_time: str | float | None = None,
+    any_platform: bool = False,
     group_by: str | None = None,
     top: int | None = None,
 ) -> CostReport:
@@ -32,10 +38,35 @@ def cost(
     from hlo_opt.reports.cost.table import cost_parts
 
     rates, assumptions, view = read_device(device), read_assumptions(assume), view_of(group_by, top)
-    module = load(module)
+    seconds = read_step_time(step_time)
+    assumptions = assumptions._replace(step_seconds=seconds, any_platform=any_platform)
+    module = load(module) if profile is None else _with_profile(module, profile)
     with working_on(module):
         analyses = Analyses(module, assumptions, rates)
         return CostReport(analyses).showing(cost_parts(analyses, view))
+
+
+def _with_profile(given: Loadable, profile: str | os.PathLike[str]) -> Module:
+    """A module of the caller's own stays as it is."""
+    from hlo_opt.profiles.matching import attach_profile
+
+    require_type("profile", profile, str | os.PathLike, "a path")
+    module = load(given)
+    with working_on(module):
+        module = copy_module(module)[0] if module is given else module
+        attach_profile(module, read_profile(os.fspath(profile)))
+    return module
+
+
+def read_step_time(given: str | float | None) -> float | None:
+    """A number is seconds."""
+    require_type(
+        "step_time", given, str | float | int | None, "a string such as '12ms', or seconds"
+    )
+    seconds = parse_seconds(given) if isinstance(given, str) else given
+    if given is not None and not 1e-100 < (seconds or 0) < 1e100:
+        raise HloError(f"a step's time must be above 0, and have a unit as in 12ms, not {given!r}")
+    return seconds
 
 
 def _require_option(name: str, option: Option) -> None:

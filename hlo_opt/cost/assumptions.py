@@ -21,10 +21,13 @@ class Assumptions(NamedTuple):
     kernels: Mapping[str, Mapping[str, int]] = {}  # the figures of one execution
     trip_counts: Mapping[str, int] = {}  # by a loop's name, or by its `file:line`
     devices: int | None = None  # where the module does not say
+    # Only flags give these:
+    step_seconds: float | None = None
+    any_platform: bool = False  # time a compiled module on a device of another platform
 
     @classmethod
     def from_json(cls, document: object) -> "Assumptions":
-        top = fields_of(document, "the assumptions", cls._fields)
+        top = fields_of(document, "the assumptions", cls._fields[:3])
         kernels, loops = (_by_name(top.get(key, {}), f"'{key}'") for key in cls._fields[:2])
         devices = whole_number(top["devices"], "'devices'") if "devices" in top else None
         if devices == 0:

@@ -1,6 +1,7 @@
 """What a collective costs one device, by the ring algorithms."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from hlo_opt.analysis.partitioning import Partitioning
 from hlo_opt.cost.figures import FREE, Cost, UnknownCost, leaf_elements, operand_bytes, usual_bytes
@@ -29,23 +30,56 @@ def transfer_cost(
         received = 0 if attributes["is_host_transfer"] else data
         return Cost(bytes_accessed=usual_bytes(instruction), collective_bytes=received)
     kind = instruction.opcode.removesuffix("-start")
-    result = instruction.shape
-    if instruction.opcode in ("all-gather-start", "collective-permute-start"):
-        result = result.elements[1]
     if kind == "collective-permute":
         return _permute(instruction, attributes["source_target_pairs"])
-    size = _size_by_shapes(kind, instruction, result) or partitioning.group_size(instruction)
-    return _ring(kind, instruction, result, size, callees)
+    size = group_size(instruction, partitioning)
+    return _ring(kind, instruction, _result(instruction), size, callees)
+
+
+def group_size(collective: Instruction, partitioning: Partitioning) -> int | None:
+    """How many devices take part with each other, if the module tells. It may be a custom call."""
+    kind, attributes = kind_of(collective), collective.attributes
+    if collective.opcode == "custom-call":
+        return _lowered_size(collective)
+    if kind == "collective-permute":
+        return _devices_in(attributes["source_target_pairs"])
+    if "replica_groups" not in attributes.schema:
+        return None
+    by_shapes = _size_by_shapes(kind, collective, _result(collective))
+    return by_shapes or partitioning.group_size(collective)
+
+
+def kind_of(collective: Instruction) -> str:
+    is_call = collective.opcode == "custom-call"
+    name: str = collective.attributes["custom_call_target"] if is_call else collective.opcode
+    return name.removesuffix("-start")
+
+
+def _result(collective: Instruction) -> Shape:
+    is_pair = collective.opcode in ("all-gather-start", "collective-permute-start")
+    return collective.shape.elements[1] if is_pair else collective.shape
+
+
+def _devices_in(pairs: Sequence[Sequence[int]]) -> int:
+    return len({device for pair in pairs for device in pair})
 
 
 def lowered_collective_cost(call: Instruction, callees: Sequence[Cost]) -> Cost:
     """For a custom call whose target is in COLLECTIVES."""
-    kind = call.attributes["custom_call_target"].removesuffix("-start")
-    config = parse_json(dict(call.attributes["frontend_attributes"])["async_collective_config"])
+    if kind_of(call) == "collective-permute":
+        return _permute(call, _lowered_config(call)["permutation"])
+    return _ring(kind_of(call), call, call.shape, _lowered_size(call), callees)
+
+
+def _lowered_config(call: Instruction) -> Any:
+    return parse_json(dict(call.attributes["frontend_attributes"])["async_collective_config"])
+
+
+def _lowered_size(call: Instruction) -> int:
+    kind, config = kind_of(call), _lowered_config(call)
     if kind == "collective-permute":
-        return _permute(call, config["permutation"])
-    size = _size_by_shapes(kind, call, call.shape) or max(map(len, config["replica_groups"]))
-    return _ring(kind, call, call.shape, size, callees)
+        return _devices_in(config["permutation"])
+    return _size_by_shapes(kind, call, call.shape) or max(map(len, config["replica_groups"]))
 
 
 def continues_elsewhere(instruction: Instruction) -> bool:

@@ -1,7 +1,7 @@
 """The true cost of a module: each instruction's, times how often it runs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -36,18 +36,21 @@ class CostAnalysis:
         assumptions: Assumptions | None = None,
         branch_by: str = "flops",
         provenance: Provenance | None = None,
+        counted_trips: Mapping[Instruction, int] | None = None,
     ) -> None:
+        """`counted_trips` are those that a profile shows, of loops that would be unknown."""
         self.module = module
         self.partitioning = partitioning
         self.provenance = provenance or Provenance(module)
         self.assumptions = assumptions or Assumptions()
+        self.counted_trips = counted_trips or {}
         self.costs: dict[Computation, list[Cost]] = {}  # of one execution of each instruction
         self._fused: dict[Computation, FusedBody] = {}
         self._unknown: dict[Instruction, str] = {}
         self.assumptions.check_names(module)
         unaided = self.assumptions.names_lines and CostAnalysis(module, partitioning)
         trips = self.assumptions.trips_in(module, unaided.unknown if unaided else ())
-        self._contexts = CallContexts(trips, partitioning, branch_by)
+        self._contexts = CallContexts({**self.counted_trips, **trips}, partitioning, branch_by)
         remembered: dict[object, Cost] = {}
         for computation in callees_first([module.entry]):
             self.costs[computation] = price_each(computation, self._price, remembered)
@@ -59,9 +62,25 @@ class CostAnalysis:
         """The analysis of a run in which each conditional takes the branch with most `figure`."""
         if figure not in self._contexts.outdone:
             return self
-        return CostAnalysis(
-            self.module, self.partitioning, self.assumptions, figure, self.provenance
-        )
+        return self._again(figure, self.counted_trips)
+
+    def with_counted(self, trips: Mapping[Instruction, int]) -> "CostAnalysis":
+        return self._again("flops", trips) if trips else self
+
+    def _again(self, branch_by: str, trips: Mapping[Instruction, int]) -> "CostAnalysis":
+        given = self.module, self.partitioning, self.assumptions
+        return CostAnalysis(*given, branch_by, self.provenance, trips)
+
+    @cached_property
+    def fixed_executions(self) -> dict[Computation, int]:
+        """For the computations that every run goes through equally often."""
+        varying: set[Computation] = set()
+        for context in self.entry_context.with_callees():
+            for site, callee, _ in context.calls:
+                is_chosen = site.opcode == "conditional" or site in self.unknown
+                if is_chosen or context.computation in varying:
+                    varying.add(callee.computation)
+        return {c: runs.executions for c, runs in self.runs.items() if c not in varying}
 
     @cached_property
     def xla_total(self) -> Cost:

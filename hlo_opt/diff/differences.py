@@ -53,16 +53,17 @@ class Differences:
         yield from (unpaired_document(module, is_new=True) for module in pairing.only_new)
 
     def lines(self) -> "Iterator[Line]":
-        """A line for each module that differs, then their reports, by how far the peak moved."""
+        """A line for each module that differs, then their reports, by how far they moved."""
         pairs, only_old, only_new = self._pairing
-        if self._verdict is not False:
+        if self._verdict is not False and not any(map(_is_profiled, pairs)):
             is_undecided = any(pair.is_undecided for pair in pairs)
             caveat = ", apart from any values that {...} hides" * is_undecided
             yield f"same program{'s' * (len(pairs) > 1)}{caveat}", None
             return
         from hlo_opt.diff.report import name_of
 
-        reports = [self._report(p) for p in pairs if p.verdict(self._allow_unknown) is False]
+        shown = [p for p in pairs if p.verdict(self._allow_unknown) is False or _is_profiled(p)]
+        reports = list(map(self._report, shown))
         reports.sort(key=lambda report: report.distance, reverse=True)
         is_several = bool(len(pairs) > 1 or only_old or only_new)
         if is_several:
@@ -82,6 +83,11 @@ class Differences:
         if pair not in self._reports:
             self._reports[pair] = DiffReport(pair, self._allow_unknown, self._view.group_by)
         return self._reports[pair]
+
+
+def _is_profiled(pair: Comparison) -> bool:
+    """Then the same program still has times to compare."""
+    return pair.old.module.is_as_profiled and pair.new.module.is_as_profiled
 
 
 class DifferencesReport(Report):

@@ -8,6 +8,7 @@ from hlo_opt.analysis.provenance import Provenance
 from hlo_opt.diagnostics import HloError, counted, printable, warn
 from hlo_opt.diff.changes import Comparison
 from hlo_opt.diff.listing import Line, listing, tally
+from hlo_opt.diff.times import TimeDiff
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.module import Module
 from hlo_opt.passes.framework.analyses import Analyses
@@ -86,18 +87,30 @@ class DiffReport:
         best = max((TELLING_KEYS.index(s.telling_key) for s in self._summaries), default=0)
         return next(k for k in TELLING_KEYS[best:] if all(s.can_tell(k) for s in self._summaries))
 
+    @cached_property
+    def times(self) -> TimeDiff | None:
+        """If both modules have a profile."""
+        old, new = self.old.analyses, self.new.analyses
+        if len(self._summaries) < 2 or not (old.measured and new.measured):
+            return None
+        lines = [each.lines if self.key == "source" else {} for each in self._summaries]
+        return TimeDiff(old, new, self.key, lines)
+
     @property
-    def distance(self) -> list[int]:
-        """How far each total moved, the peak first."""
+    def distance(self) -> list[float]:
+        """How far each total moved: the measured time first, and then the peak."""
         pairs = [self.metrics[metric] for metric in (PEAK, *GROWING)]
-        return [abs((new or 0) - (old or 0)) for old, new in pairs]
+        old_step, new_step = self.times.totals["step_seconds"] if self.times else (0, 0)
+        return [abs(new_step - old_step), *(abs((new or 0) - (old or 0)) for old, new in pairs)]
 
     @property
     def headline(self) -> Line:
         """Its line among those of a folder's modules."""
         text, colour = total_line(PEAK, *self.metrics[PEAK])
-        name = self.comparison.new.module.name
-        return printable(f"changed  {name}: {' '.join(text.split())}"), colour
+        if self.times:
+            text, colour = next(self.times.total_lines(), (text, colour))
+        name, word = self.comparison.new.module.name, "changed" if self.same is False else "same"
+        return printable(f"{word:8} {name}: {' '.join(text.split())}"), colour
 
     def growth(self, metric: str) -> list[GrowthRow] | None:
         """None if either module lacks the figure."""
@@ -140,6 +153,7 @@ class DiffReport:
                 metric: found and [{"group": r.group, "old": r.old, "new": r.new} for r in found]
                 for metric, found in rows.items()
             },
+            "profile": self.times and self.times.to_dict(),
         }
 
     def lines(self, top: int | None = None) -> Iterator[Line]:
@@ -147,6 +161,12 @@ class DiffReport:
         comparison, metrics = self.comparison, self.metrics
         for mark, form in ("---", comparison.old), ("+++", comparison.new):
             yield printable(f"{mark} {name_of(form.module)}"), None
+        if self.times and self.same is not False:
+            yield "same program", None
+            yield from self.times.total_lines()
+            yield from self.times.growth_lines(top or DEFAULT_ROWS)
+            return
+        yield from self.times.total_lines() if self.times else ()
         totals = [name for name in metrics if not name.startswith(COUNT)]
         yield from (total_line(name, *metrics[name]) for name in totals)
         if not (self.old.is_complete and self.new.is_complete):
@@ -158,6 +178,7 @@ class DiffReport:
             if not summary.can_tell(self.key):
                 file = name_of(summary.analysis.module)
                 yield printable(f"The metadata of {file} gives no {self.key}."), None
+        yield from self.times.growth_lines(top or DEFAULT_ROWS) if self.times else ()
         for name in totals:
             if name != "matmul_flops" and metrics[name][0] != metrics[name][1]:
                 yield from self._growth_lines(name, top or DEFAULT_ROWS)
@@ -255,4 +276,5 @@ def unpaired_document(module: Module, is_new: bool) -> dict[str, Any]:
         },
         "group_by": None,
         "growth": dict.fromkeys(GROWING),
+        "profile": None,
     }

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple, NoReturn
 
-from hlo_opt.diagnostics import HloError, Source, printable
-from hlo_opt.formats.table import COMPRESSIONS, FORMATS
+from hlo_opt.diagnostics import HloError, Source, printable, warn
+from hlo_opt.formats.table import COMPRESSIONS, FORMATS, PROFILE_ENDINGS
 
 
 def _any_of(endings: Iterable[str]) -> str:
@@ -31,6 +31,7 @@ _ENDINGS_IN_SUBFOLDERS = [ending for row in FORMATS.values() for ending in row.n
 _NESTED = re.compile(rf"(?!\.)(?P<name>.*?)\.?(?:{_any_of(_ENDINGS_IN_SUBFOLDERS)}){_PACKED}")
 _PLAIN_ENDINGS = [ending for row in FORMATS.values() for ending in row.endings]
 _PLAIN = re.compile(rf"(?P<name>[^.].*?)(?P<ending>{_any_of(_PLAIN_ENDINGS)}){_PACKED}")
+_HOST = re.compile(rf"(?P<host>[^.].*?)(?P<ending>{_any_of(PROFILE_ENDINGS)}){_PACKED}")
 _MOST_LISTED = 40
 
 
@@ -43,10 +44,17 @@ class File(NamedTuple):
 
 
 def modules_in(folder: str, pattern: str | None, stage: str | None) -> tuple[list[str], list[str]]:
-    """A file for each compilation that has the stage, and one for each that has only the other."""
+    """A file for each compilation that has the stage, and one for each that has only the other.
+
+    A folder without such files gives its profiles, whose modules are chosen once they are read.
+    """
     place, everything = Source(folder, ""), list(_walk(folder))
-    if not everything:  # a gate would pass on nothing
-        raise HloError("this folder holds no dumped module and no *.hlo file", source=place)
+    if not everything:
+        if profiles := profiles_in(folder):
+            return profiles, []
+        # A gate would pass on nothing.
+        problem = "this folder holds no dumped module and no *.hlo file, nor a profile"
+        raise HloError(problem, source=place)
     if stage is None and all(found.is_snapshot and found.stage == "before" for found in everything):
         stage = "before"  # with such snapshots, XLA writes no other stage
     # Files that are no dump have no stage, and asking for one leaves them out.
@@ -67,6 +75,40 @@ def modules_in(folder: str, pattern: str | None, stage: str | None) -> tuple[lis
             problem = "this form of dump cannot be read; add --xla_dump_hlo_as_text to XLA_FLAGS"
             raise HloError(problem, source=Source(path, ""))
     return chosen, lacking
+
+
+def profiles_in(top: str) -> list[str]:
+    """A file for a session of one host, and the folder for a session of several."""
+    sessions: dict[str, list[str]] = {}
+    for folder, subfolders, _ in os.walk(top, onerror=_refuse):
+        subfolders.sort(key=_by_number)
+        if host_files(folder):
+            # Each call of the profiler adds a folder to `plugins/profile`, named by its time.
+            parent = os.path.dirname(folder)
+            is_dated = os.path.abspath(parent).endswith(os.path.join(os.sep, "plugins", "profile"))
+            sessions.setdefault(parent if is_dated else folder, []).append(folder)
+    for place, (*older, newest) in sessions.items():
+        if older:
+            which = f"only the last of its {len(older) + 1} sessions, {os.path.basename(newest)}"
+            warn(f"{which}, is read; name another's folder to read that", source=Source(place, ""))
+    hosts = {each[-1]: host_files(each[-1]) for each in sessions.values()}
+    return [files[0] if len(files) == 1 else folder for folder, files in hosts.items()]
+
+
+def host_files(session: str) -> list[str]:
+    """One for each host. A trace repeats the xplane beside it, as a packed copy does."""
+    try:
+        found = list(
+            filter(None, map(_HOST.fullmatch, sorted(os.listdir(session), key=_by_number)))
+        )
+    except OSError as error:
+        _refuse(error)
+    best = min([PROFILE_ENDINGS.index(match["ending"]) for match in found], default=0)
+    files: dict[str, str] = {}
+    for match in sorted(found, key=lambda match: match.end() - match.end("ending")):
+        if match["ending"] == PROFILE_ENDINGS[best]:
+            files.setdefault(match["host"], os.path.join(session, match[0]))
+    return list(files.values())
 
 
 def lack_in_words(stage: str | None) -> str:
@@ -134,7 +176,7 @@ def _file(folder: str, match: re.Match[str], stage: str) -> File:
 
 def stem_of(name: str) -> str:
     """A file's name without the endings of its format and its compression."""
-    endings = [".txt", ".pb", ".pbtxt", *_PLAIN_ENDINGS]
+    endings = [".txt", ".pb", ".pbtxt", *_PLAIN_ENDINGS, *PROFILE_ENDINGS]
     return re.sub(rf"(?:{_any_of(endings)}){_PACKED}$", "", name)
 
 

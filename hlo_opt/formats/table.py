@@ -4,11 +4,11 @@ A row imports its reader only when it is used. The usual input, a plain dump, im
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from hlo_opt.diagnostics import HloError, Source
+from hlo_opt.diagnostics import HloError, Source, counted, printable, warn
 from hlo_opt.ir.module import Module
 from hlo_opt.sources import decode, unfenced
 from hlo_opt.text import reader
@@ -61,6 +61,12 @@ _UNREADABLE = [
     (b"\x83\xaf\x70\xd1", 0, "a Riegeli file; add --xla_dump_hlo_as_text to XLA_FLAGS"),
 ]
 _SEPARATOR = r"(?m)^[ \t]*// -----.*$"
+PROFILE_ENDINGS = ".xplane.pb", ".trace.json"  # the better one first
+# The first plane of an xplane, up to its name; or the first key of a trace.
+_PROFILE = (
+    rb"\x0a%(n)b(?:\x08%(n)b)?\x12%(n)b(?:/host:|/device:|#Chip|Host |Task Environment)"
+    rb'|(?:\xef\xbb\xbf)?\s*\{\s*"(?:displayTimeUnit|traceEvents)"'
+) % {b"n": rb"[\x80-\xff]{0,9}[\0-\x7f]"}
 
 
 def modules_in_file(
@@ -70,7 +76,8 @@ def modules_in_file(
     for mark, offset, what in _UNREADABLE:
         if data.startswith(mark, offset):
             raise HloError(f"this is {what}", source=Source(name, ""))
-    row = format_ or format_of(data)
+    # A damaged profile may not start as one.
+    row = format_ or ("profile" if is_profile_file(name) else format_of(data))
     if row != "hlo":
         return numbered(FORMATS[row].find(name, data))
     source = decode(name, data)
@@ -145,6 +152,32 @@ def _split(source: Source) -> Iterator[Source]:
     yield from [part for part in parts if re.search(r"(?m)^[ \t]*(?!//)\S", part.text)] or [source]
 
 
+def is_profile_file(name: str) -> bool:
+    endings = [plain + packed for plain in PROFILE_ENDINGS for packed in ("", *COMPRESSIONS)]
+    return name.endswith(tuple(endings))
+
+
+def modules_in_profile(name: str, files: Iterable[tuple[str, bytes]]) -> list[Found]:
+    """Those that ran, the longest first. `files` has a name and the contents for each host."""
+    from hlo_opt.profiles.matching import module_of
+    from hlo_opt.profiles.reading import read_programs
+
+    programs, place = read_programs(name, files), Source(name, "")
+    lacking = [program for program in programs if not program.hlo]
+    advice = "give the compiled module as the input, and this as --profile"
+    if len(lacking) == len(programs):
+        beside = ", or read the *.xplane.pb beside it" * programs[0].is_from_trace
+        raise HloError(f"this profile holds no HLO; {advice}{beside}", source=place)
+    if lacking:
+        others = f" and {counted(len(lacking) - 1, 'other program')}" * (len(lacking) > 1)
+        warn(f"there is no HLO for {printable(lacking[0].label)}{others}; {advice}", source=place)
+    return [
+        Found(partial(module_of, program), (program.name, program.label), "after", False)
+        for program in programs
+        if program.hlo
+    ]
+
+
 def _is_stablehlo(data: bytes) -> bool:
     from hlo_opt.formats.stablehlo import is_binary
 
@@ -188,6 +221,10 @@ def _find_pbtxt(name: str, data: bytes) -> list[Found]:
 
 # The first row that detects a file has it.
 FORMATS = {
+    "profile": Format(
+        lambda data: re.match(_PROFILE, data) is not None,
+        lambda name, data: modules_in_profile(name, [(name, data)]),
+    ),
     "stablehlo": Format(_is_stablehlo, _find_stablehlo, (".mlir", ".mlirbc", ".stablehlo")),
     "snapshot": Format(partial(_is_proto, "snapshot"), _find_snapshot),
     # AWS Neuron's compile cache has a subfolder for each module.

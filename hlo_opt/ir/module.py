@@ -14,6 +14,7 @@ from hlo_opt.ir.traversal import CycleError, post_order
 
 if TYPE_CHECKING:
     from hlo_opt.ir.schedule import HloSchedule
+    from hlo_opt.profiles.programs import Program
 
 
 class Module:
@@ -29,10 +30,12 @@ class Module:
         self.source: Source | None = None
         # Gives the arrays that came with it for its first parameters, as a snapshot's do.
         self.given_arguments: Callable[[], list[Any]] | None = None
+        self.profile: Program | None = None  # its runs, as a profiler saw them
         self.hint: Hashable = None  # what its reader keeps for the matching writer alone
         self._computations: dict[Computation, None] = {}
         self._next_id = 0
         self._recorded: tuple[int, Hashable] | None = None
+        self._profiled: Hashable = None
         for computation in tuple(computations) or callees_first([entry]):
             self.add(computation)
 
@@ -60,6 +63,13 @@ class Module:
 
     def record_allocation(self, size: int) -> None:
         self._recorded = size, self._state()
+
+    @property
+    def is_as_profiled(self) -> bool:
+        return self.profile is not None and self._profiled == self._state()
+
+    def record_profile(self, profile: "Program") -> None:
+        self.profile, self._profiled = profile, self._state()
 
     def _state(self) -> Hashable:
         sequences = self.schedule and [*map(self.schedule.sequence, self.schedule.computations)]

@@ -24,7 +24,7 @@ class PrintCost(Pass):
         return self.run_with(Analyses(module))
 
     def run_with(self, analyses: Analyses) -> Outcome:
-        print(printable(_totals_in_a_line(analyses.cost, analyses.device)), file=sys.stderr)
+        print(printable(_totals_in_a_line(analyses.cost, analyses.timed_device)), file=sys.stderr)
         return Outcome(False, analyses.cost.total.figures())
 
 

@@ -18,16 +18,20 @@ Message = Any
 
 
 @cache
-def pool() -> Any:
+def pool(schema: str = "hlo.binpb") -> Any:
     """Our own, since jaxlib and TensorFlow may define the same names in the default one."""
     ours = descriptor_pool.DescriptorPool()
-    ours.Add(descriptor_pb2.FileDescriptorSet.FromString(read_grammar_file("hlo.binpb")).file[0])
+    ours.Add(descriptor_pb2.FileDescriptorSet.FromString(read_grammar_file(schema)).file[0])
     return ours
 
 
 @cache
 def message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(pool().FindMessageTypeByName(f"xla.{name}"))
+    return class_in(pool(), f"xla.{name}")
+
+
+def class_in(schema: Any, full_name: str) -> Any:
+    return message_factory.GetMessageClass(schema.FindMessageTypeByName(full_name))
 
 
 def from_binary(name: str, data: bytes) -> Message | None:

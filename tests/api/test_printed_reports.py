@@ -35,8 +35,9 @@ def hlo_diff(*arguments):
 @pytest.mark.parametrize("options", [{}, {"group_by": "opcode", "top": 2, "device": "h100"}])
 def test_it_prints_the_table_of_the_command(kind, options):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in options.items()]
-    printed = hlo_opt_command(FIT, f"--emit={kind}", *flags).stdout
-    report = pickle.loads(pickle.dumps(getattr(hlo_opt, kind)(FIT, **options)))
+    path = STEP if "device" in options else FIT  # which is compiled for a CPU
+    printed = hlo_opt_command(path, f"--emit={kind}", *flags).stdout
+    report = pickle.loads(pickle.dumps(getattr(hlo_opt, kind)(path, **options)))
     assert f"{report}\n" == f"{report!r}\n" == printed
     assert Page(report).words == printed.split() and "table" in Page(report).tags
 

@@ -56,6 +56,7 @@ ARRAYS = {"weights": np.ones(4, "f"), "batch": np.arange(4, dtype="f")}
 @pytest.fixture
 def folder(tmp_path):
     (tmp_path / "testdata").symlink_to(TESTDATA)
+    (tmp_path / "profile").symlink_to(TESTDATA / "profiles/cpu")
     (tmp_path / "dump").mkdir()
     dumped = "dump/module_0000.jit_train_step.cpu_after_optimizations.txt"
     for name in "in.hlo", "model.hlo", "step.hlo", "old.hlo", "new.hlo", dumped:

@@ -39,14 +39,15 @@ def member(proto, name):
     return next(i for c in proto.computations for i in c.instructions if i.name == name)
 
 
-def test_the_descriptors_are_those_of_the_proto_file(tmp_path):
+@pytest.mark.parametrize("name", ["hlo", "xplane"])
+def test_the_descriptors_are_those_of_the_proto_file(name, tmp_path):
     pytest.importorskip("grpc_tools")
     made = tmp_path / "hlo.binpb"
     protoc = [sys.executable, "-m", "grpc_tools.protoc", "-Igrammar"]
     subprocess.run(
-        [*protoc, f"--descriptor_set_out={made}", "hlo.proto"], cwd=REPOSITORY, check=True
+        [*protoc, f"--descriptor_set_out={made}", f"{name}.proto"], cwd=REPOSITORY, check=True
     )
-    assert made.read_bytes() == (REPOSITORY / "grammar" / "hlo.binpb").read_bytes()
+    assert made.read_bytes() == (REPOSITORY / "grammar" / f"{name}.binpb").read_bytes()
 
 
 def test_every_schema_row_names_a_field_that_exists():

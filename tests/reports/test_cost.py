@@ -123,7 +123,7 @@ def test_wide_characters_leave_room_for_the_figures():
     text = table(hlo_opt.parse(HOSTILE.replace("long", "层")), "h100")
     (row,) = [line for line in text.splitlines() if "层" in line]
     assert cell_len(row) <= 100
-    assert words(row).endswith("negate 4 100.0% 32 B 0.01 ns memory")
+    assert words(row).endswith("negate 4 32 B 0.01 ns 100.0% memory")
 
 
 def test_a_partitioned_proto_is_one_devices_though_it_names_no_others():

@@ -130,7 +130,7 @@ def test_names_stay_text(key):
     [
         (entry("t = () tuple()"), None, "Nothing to draw"),
         (STEP, Device("half", {"default": 1e12}, None), "Nothing to draw"),
-        (STEP, None, "since no --device was given"),
+        (STEP, None, "Add --device for the time"),
         (entry("x = f32[?] parameter(0)"), None, "an array has no bound"),
         (entry('k = f32[4] custom-call(), custom_call_target="mine"'), None, "lower bounds"),
     ],

@@ -9,6 +9,7 @@ import click
 
 from hlo_opt.api.files import read_bytes
 from hlo_opt.api.outputs import KINDS, STYLES
+from hlo_opt.api.reading import files_of, read_profile
 from hlo_opt.cli.common.command import (
     COUNT,
     NO_VERIFY,
@@ -34,6 +35,7 @@ _EXAMPLES = [
     "hlo-opt --emit=cost --emit=memory --device=h100 in.hlo",
     "hlo-opt --passes=schedule --limit=peak_bytes=80GiB --limit=count.all-gather=0 in.hlo",
     "hlo-opt --forbid=dtype=f64 --forbid='target=*callback*' in.hlo",
+    "hlo-opt profile --emit=cost --group-by=function",
     "hlo-opt dump --list",
     "hlo-opt dump --module=jit_train_step --baseline=step.json --update",
     "hlo-opt dump --module=jit_train_step --baseline=step.json --tolerance=2%",
@@ -76,7 +78,7 @@ _FORMATS = click.Choice(sorted(FORMATS))
 _INPUT = [
     option("--format", None, "The input's format. Default: from its content.", type=_FORMATS),
     flag("--split-input-file", "Handle each part between '// -----' alone."),
-    _single("--module", "GLOB", "Which modules of a folder or a log to take."),
+    _single("--module", "GLOB", "Which modules of a folder, a log or a profile to take."),
     option(
         "--dump-stage",
         None,
@@ -118,6 +120,9 @@ _OUTPUT = [
     _single("--device", "NAME|FILE", "Gives times, and says whether the module fits: h100."),
     _single("--assume", "FILE", "JSON with costs and trip counts that HLO lacks."),
     option("--devices", "N", "How many devices, where the module does not say.", type=COUNT),
+    _single("--profile", "PATH", "Measured times for the input: an xplane, a trace or a folder."),
+    _single("--step-time", "TIME", "How long a run takes, as in 12ms. With --device, gives MFU."),
+    flag("--any-platform", "Give times on --device for a module compiled for another platform."),
 ]
 _GATES = [
     _single("--expect", "FILE", "The output must equal this file."),
@@ -166,6 +171,9 @@ def _run(
     device: str | None,
     assume: str | None,
     devices: int | None,
+    profile: str | None,
+    step_time: str | None,
+    any_platform: bool,
     limit: Sequence[str],
     forbid: Sequence[str],
     tolerance: Sequence[str],
@@ -173,8 +181,8 @@ def _run(
 ) -> None:
     """Read XLA's HLO text, run passes on it, and print the result.
 
-    An INPUT is a file, a dump folder, or - for standard input, which is also the default. A file
-    may be HLO, StableHLO, a proto, a snapshot, or a log that holds modules.
+    An INPUT is a file, a dump folder, a profile, or - for standard input, which is also the
+    default. A file may be HLO, StableHLO, a proto, a snapshot, or a log that holds modules.
 
     Exit codes: 0 done; 1 bad input or a failed pass; 2 bad usage; 3 a gate or --check-numerics
     failed.
@@ -186,9 +194,8 @@ def _run(
     _refuse_flags_that_need_another(settings, bool(limit or forbid), bool(tolerance))
     has_gates = bool(limit or forbid or settings.baseline)
     settings = with_outputs(settings, [*emit, "hlo-pbtxt"] if emit_proto else emit, path, has_gates)
-    refuse_overwriting(
-        [assume, device], [settings.baseline, settings.list_path, *(p for _, p in settings.emits)]
-    )
+    outputs = [settings.baseline, settings.list_path, *(path for _, path in settings.emits)]
+    refuse_overwriting([assume, device], outputs)
     refuse_overwriting(inputs or [STANDARD_STREAM], [settings.baseline])
     with reporting(on_error=lambda: sys.exit(BAD_INPUT)):
         with as_bad_usage("--passes"):
@@ -199,12 +206,21 @@ def _run(
 
             gates = read_gates(limit, forbid, tolerance, gate_options(settings), as_bad_usage)
             settings = settings._replace(gates=gates)
-        if device or assume or devices:
-            from hlo_opt.api.reports import read_assumptions, read_device
+        if device or assume or devices or step_time or any_platform:
+            from hlo_opt.api.reports import read_assumptions, read_device, read_step_time
 
             rates, assumptions = read_device(device), read_assumptions(assume)
-            assumptions = assumptions._replace(devices=devices or assumptions.devices)
+            with as_bad_usage("--step-time"):
+                seconds = read_step_time(step_time)
+            assumptions = assumptions._replace(
+                devices=devices or assumptions.devices,
+                step_seconds=seconds,
+                any_platform=any_platform,
+            )
             settings = settings._replace(device=rates, assumptions=assumptions)
+        if profile:
+            settings = settings._replace(profile=read_profile(profile))
+            refuse_overwriting(files_of(settings.profile[0].file), outputs)
     sys.exit(Job(settings).run(inputs or [STANDARD_STREAM]))
 
 

@@ -4,11 +4,12 @@ import gc
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from hlo_opt.api.outputs import KINDS, module_text
-from hlo_opt.api.reading import chosen, find_modules, read_checked
+from hlo_opt.api.reading import chosen, files_of, is_chosen_inside, modules_at, read_checked
 from hlo_opt.api.writing import encode, make_folder, update_files, write_files
 from hlo_opt.cli.common import writing
 from hlo_opt.cli.common.inputs import is_folder, named_bytes
@@ -24,6 +25,9 @@ from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.passes.framework.pipeline import run_passes
 from hlo_opt.reports.view import View
 from hlo_opt.verifier import verify_fusions
+
+if TYPE_CHECKING:
+    from hlo_opt.profiles.programs import Program
 
 
 class Job:
@@ -138,7 +142,8 @@ class Job:
             if path in self._files and path not in additions:
                 separator = KINDS[kind].between_modules
                 if separator is None:
-                    raise HloError(f"{kind} output holds one module, and this is a second")
+                    problem = f"{kind} output holds one module, and this is a second"
+                    raise HloError(f"{problem}; choose with --module, or use --output-dir")
                 additions[path] = separator
             additions[path] = additions.get(path, b"") + data
         for path, data in additions.items():
@@ -204,11 +209,10 @@ def _paths_apart_from_inputs(settings: Settings) -> list[str | None]:
 
 def results_of(task: Task, modules_before: int = 0) -> Iterator[Result]:
     """A bad module does not stop the next."""
-    name, found, settings = task.path, [], task.settings
+    name, settings = task.path, task.settings
+    found: list[Found] = []
     with reporting():
-        name, data = named_bytes(task.path)
-        found = _modules_of(task, name, data)
-        del data  # a large file must not stay in memory beside its module
+        name, found = _modules_of(task)
     if not found:
         yield Result(BAD_INPUT)
     for number, each in enumerate(found, modules_before):
@@ -221,24 +225,38 @@ def results_of(task: Task, modules_before: int = 0) -> Iterator[Result]:
         result = Result(BAD_INPUT)
         with reporting():
             module = read_checked(name, each.read, not settings.no_verify)
+            if settings.profile:
+                _attach_profile(module, settings.profile, task.is_from_folder or bool(place))
             result = _process(module, settings, number, place)
             del module
         yield result
 
 
-def _modules_of(task: Task, name: str, data: bytes) -> list[Found]:
+def _modules_of(task: Task) -> tuple[str, list[Found]]:
     settings = task.settings
-    found = find_modules(name, data, settings.format, settings.split_input_file)
+    name, found = modules_at(task.path, named_bytes, settings.format, settings.split_input_file)
     if task.must_choose and not found[0].names:
         flag = "--module" if settings.module else "--dump-stage"
         raise click.UsageError(f"{flag} needs a folder among the inputs, or a file of modules")
     taken = found
-    if not task.is_from_folder:
+    if not task.is_from_folder or is_chosen_inside(task.path):
         taken = chosen(name, found, settings.module, settings.dump_stage)
     # What else the file holds would be lost: a log, arguments, StableHLO or the other modules.
     if len(taken) < len(found) or not all(each.is_whole_file for each in taken):
-        refuse_overwriting([task.path], [path for _, path in settings.emits])
-    return taken
+        refuse_overwriting(files_of(task.path), [path for _, path in settings.emits])
+    return name, taken
+
+
+def _attach_profile(module: Module, programs: "Sequence[Program]", may_lack: bool) -> None:
+    """Most modules of a dump do not run while it is profiled."""
+    from hlo_opt.profiles.matching import NotProfiled, attach_profile
+
+    try:
+        attach_profile(module, programs)
+    except NotProfiled as error:
+        if not may_lack:
+            raise
+        warn(error.message, source=module.source)
 
 
 def _process(module: Module, settings: Settings, number: int, place: str) -> Result:

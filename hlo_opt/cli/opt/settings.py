@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from hlo_opt.cost.hardware import Device
     from hlo_opt.gates.check import Gates
     from hlo_opt.passes.framework.base import Pass
+    from hlo_opt.profiles.programs import Program
     from hlo_opt.reports.overview import Row
 
 Emits = Sequence[tuple[str, str]]  # a kind, and its path
@@ -43,6 +44,7 @@ class Settings(NamedTuple):
     default_path: str = STANDARD_STREAM  # of the emits that name none; `expect` checks those
     device: "Device | None" = None
     assumptions: "Assumptions | None" = None
+    profile: "Sequence[Program]" = ()
     gates: "Gates | None" = None
     has_index: bool = False
 

@@ -7,6 +7,7 @@ object, and the pipeline empties it after each pass that changed anything.
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from hlo_opt.diagnostics import Source, warn
 from hlo_opt.ir.module import Module
 
 if TYPE_CHECKING:  # each is imported when it is first asked for, to keep the start quick
@@ -15,7 +16,9 @@ if TYPE_CHECKING:  # each is imported when it is first asked for, to keep the st
     from hlo_opt.cost.assumptions import Assumptions
     from hlo_opt.cost.hardware import Device
     from hlo_opt.cost.model import CostAnalysis
+    from hlo_opt.cost.timing import Times
     from hlo_opt.memory.peak import Peak
+    from hlo_opt.profiles.measurement import Measurement
     from hlo_opt.scheduling.expected_peak import Expected
 
 
@@ -29,6 +32,16 @@ class Analyses:
         self.module = module
         self.assumptions = assumptions
         self.device = device
+        if device is None and module.profile:
+            from hlo_opt.cost.profiled_device import profiled_device
+
+            self.device = profiled_device(module.profile.platform, module.profile.device_stats)
+
+    @property
+    def is_for_another_platform(self) -> bool:
+        """Whether the module's fusions and layouts were chosen for another kind of device."""
+        ours, theirs = self.module.platform, self.device and self.device.platform
+        return self.module.is_compiled and bool(ours and theirs) and ours != theirs
 
     def drop(self) -> None:
         for name, member in vars(Analyses).items():
@@ -49,6 +62,53 @@ class Analyses:
 
     @cached_property
     def cost(self) -> "CostAnalysis":
+        stated = self._stated_cost
+        if self.measured is None:
+            return stated
+        loops = [each for each in stated.unknown if each.opcode == "while"]
+        return stated.with_counted(self.measured.trip_counts(loops))
+
+    @cached_property
+    def timed_device(self) -> "Device | None":
+        """The one that times are given for."""
+        is_allowed = self.assumptions is not None and self.assumptions.any_platform
+        if is_allowed or not (self.device and self.is_for_another_platform):
+            return self.device
+        problem = f"'{self.module.name}' was compiled for a {str(self.module.platform).upper()}"
+        advice = "--any-platform gives one all the same"
+        warn(
+            f"{problem}, so it gets no time on {self.device.name}; {advice}",
+            source=self.module.source,
+        )
+        return None
+
+    @cached_property
+    def times(self) -> "Times | None":
+        from hlo_opt.cost.timing import Times
+
+        device = self.timed_device
+        return Times(self.cost, device) if device and device.has_rates else None
+
+    @cached_property
+    def measured(self) -> "Measurement | None":
+        """From the module's profile."""
+        if (program := self.module.profile) is None:
+            return None
+        from hlo_opt.profiles.measurement import Measurement
+
+        place = Source(program.file, "")
+        if not self.module.is_as_profiled:
+            problem = f"'{self.module.name}' has changed since it ran, so it has no measured time"
+            warn(problem, source=place)
+            return None
+        measured = Measurement(self.module, program, self._stated_cost.fixed_executions)
+        for warning in measured.warnings:
+            warn(f"{program.label}: {warning}", source=place)
+        return measured
+
+    @cached_property
+    def _stated_cost(self) -> "CostAnalysis":
+        """Without the trip counts that only a profile gives."""
         from hlo_opt.cost.model import CostAnalysis
 
         return CostAnalysis(

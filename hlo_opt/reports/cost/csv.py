@@ -17,6 +17,7 @@ from hlo_opt.reports.view import View
 
 # A spreadsheet would take these for a formula, a number or a date.
 _NOT_TEXT = r"\s*[=+\-@.\d]"
+_TIMES = "predicted_seconds", "measured_seconds", "lost_seconds"
 
 
 def cost_csv(analyses: Analyses, view: View) -> str:
@@ -26,7 +27,7 @@ def cost_csv(analyses: Analyses, view: View) -> str:
     """
     key, top = view.group_by, view.top
     if key:
-        columns = [key, *FIGURES, "optimal_seconds", "bound"]
+        columns = [key, *FIGURES, "optimal_seconds", "bound", *_TIMES]
         rows = _by_group(analyses, key, top)
     else:
         columns, rows = list(InstructionRow._fields), _by_instruction(analyses, top)
@@ -47,21 +48,30 @@ def _by_instruction(analyses: Analyses, top: int | None) -> Iterator[Iterable[ob
     for rank, (row, instruction) in enumerate(rows):
         if top is None or rank < top or _holds_unknown(analysis, instruction):
             yield [*row, analysis.unknown.get(instruction) or _why_lower(analysis, [instruction])]
+    for name, (seconds, total, events) in (
+        analyses.measured.unattributed.items() if analyses.measured else ()
+    ):
+        cells = {"measured_seconds": seconds, "profiled_seconds": total, "events": events}
+        yield [f"({name})", *map(cells.get, InstructionRow._fields[1:]), None]
 
 
-def _expense(row: InstructionRow) -> tuple[float, int, int]:
-    return row.optimal_seconds or 0, row.flops, row.bytes_accessed
+def _expense(row: InstructionRow) -> tuple[float, ...]:
+    optimal = row.optimal_seconds or 0
+    return max((row.measured_seconds or 0) - optimal, 0), optimal, row.flops, row.bytes_accessed
 
 
 def _by_group(analyses: Analyses, key: str, top: int | None) -> Iterator[Iterable[object]]:
-    analysis, device, provenance = analyses.cost, analyses.device, analyses.provenance
-    groups = {group.label: group for group in grouped(analysis, provenance, key, device)}
+    analysis, device, provenance = analyses.cost, analyses.timed_device, analyses.provenance
+    groups = {group.label: group for group in grouped(analyses, key)}
     unknown = unknown_by_group(analysis, provenance, key)
     holders = [k for k in unknown if any(_holds_unknown(analysis, i) for i in unknown[k])]
     for label in dict.fromkeys([*islice(groups, top), *holders]):
         group = groups.get(label) or merged(label, [])
         why = _why_lower(analysis, unknown.get(label, ()))
-        yield [label, *group.total.figures().values(), device and group.seconds, group.bound, why]
+        optimal = [device and group.seconds, group.bound]
+        predicted = group.predicted_seconds if analyses.times else None
+        measured = [group.measured_seconds, group.lost_seconds] if analyses.measured else [None] * 2
+        yield [label, *group.total.figures().values(), *optimal, predicted, *measured, why]
 
 
 def _holds_unknown(analysis: CostAnalysis, instruction: Instruction) -> bool:

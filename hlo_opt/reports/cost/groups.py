@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from hlo_opt.analysis.provenance import NO_GROUP, Provenance, Trail, needs_metadata
@@ -12,6 +13,7 @@ from hlo_opt.cost.hardware import Device, Timing
 from hlo_opt.cost.model import CostAnalysis
 from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.passes.framework.analyses import Analyses
+from hlo_opt.reports.cost.operations import NO_OPERATION, operations_of
 
 # A function's cost is split between its callers, and call paths can be exponentially many. Once
 # this many instructions beyond the module's own have been visited, costs are no longer split.
@@ -21,10 +23,13 @@ _HEAVY = "dot", "convolution", "scatter", "gather", "reduce"
 
 class Group(NamedTuple):
     label: str
-    costliest: Instruction | None  # None if it is several groups, merged
-    total: Cost
-    compute_seconds: float  # of its compute-bound instructions
-    memory_seconds: float
+    costliest: Instruction | None  # None if it is several groups, merged, or events without one
+    total: Cost = FREE
+    compute_seconds: float = 0.0  # of its compute-bound instructions
+    memory_seconds: float = 0.0
+    predicted_seconds: float = 0.0
+    measured_seconds: float = 0.0
+    lost_seconds: float = 0.0  # by how much the measured time passes the optimal
 
     @property
     def seconds(self) -> float:
@@ -48,39 +53,81 @@ class Group(NamedTuple):
         return self.costliest.attributes.get("custom_call_target") or self.costliest.opcode
 
 
-def choose_groups(
-    analyses: Analyses, device: Device | None, asked: str | None
-) -> tuple[str, list[Group], list[str]]:
+class _Share(NamedTuple):
+    """What an instruction adds to a group, for one of its callers."""
+
+    instruction: Instruction
+    cost: Cost
+    predicted_seconds: float
+    measured_seconds: float
+
+
+def choose_groups(analyses: Analyses, asked: str | None) -> tuple[str, list[Group], list[str]]:
     """The key, its groups, and why the key is not the one expected."""
-    analysis, provenance = analyses.cost, analyses.provenance
     if asked and not needs_metadata(asked):
-        return asked, grouped(analysis, provenance, asked, device), []
+        return asked, grouped(analyses, asked), []
+    # Of a profile, the first question is which line is slow.
+    keys = ["source", "scope", "instruction"] if analyses.measured else ["scope", "source", "shape"]
     problem = "The module has no metadata"
-    if provenance.has_metadata:
-        for key in [asked] if asked else ["scope", "source"]:
-            groups = grouped(analysis, provenance, key, device)
-            unnamed = sum([group.total.flops for group in groups if group.label == NO_GROUP])
-            says_enough = asked or 2 * unnamed <= analysis.total.flops
-            if says_enough and any(group.label != NO_GROUP for group in groups):
+    if analyses.provenance.has_metadata:
+        for key in [asked] if asked else keys[:-1]:
+            groups = grouped(analyses, key)
+            own = [group for group in groups if group.costliest]
+            amounts = [g.measured_seconds if analyses.measured else g.total.flops for g in own]
+            unnamed = sum([n for n, g in zip(amounts, own, strict=True) if g.label == NO_GROUP])
+            says_enough = asked or 2 * unnamed <= sum(amounts)
+            if says_enough and any(group.label != NO_GROUP for group in own):
                 return key, groups, []
-        problem = f"The module's metadata gives no {asked or 'scope or source for most flops'}"
-    groups = grouped(analysis, provenance, "shape", device)
-    return "shape", groups, [f"{problem}, so rows are grouped by shape."]
+        most = "of the time" if analyses.measured else "flops"
+        problem = f"The module's metadata gives no {asked or f'scope or source for most {most}'}"
+    return keys[-1], grouped(analyses, keys[-1]), [f"{problem}, so rows are grouped by {keys[-1]}."]
 
 
-def grouped(
-    analysis: CostAnalysis, provenance: Provenance, key: str, device: Device | None
-) -> list[Group]:
-    """Costliest first: by time on a device, and otherwise by flops. What is free is left out."""
-    found: defaultdict[str, tuple[list[Instruction], list[Cost]]] = defaultdict(lambda: ([], []))
+def grouped(analyses: Analyses, key: str) -> list[Group]:
+    """Costliest first: by the time lost, or else by time, or else by flops.
+
+    What is free is left out. Events that joined no instruction have groups of their own.
+    """
+    found: defaultdict[str, list[_Share]] = defaultdict(list)
+    for label, share in _shares(analyses, key):
+        found[label].append(share)
+    groups = [_group(label, shares, analyses.timed_device) for label, shares in found.items()]
+    for name, (seconds, _, _) in (
+        analyses.measured.unattributed.items() if analyses.measured else ()
+    ):
+        groups.append(Group(f"({name})", None, measured_seconds=seconds, lost_seconds=seconds))
+    return sorted(groups, key=_expense, reverse=True)
+
+
+def ranked_by(analyses: Analyses) -> Callable[[Group], float]:
+    """The figure that `grouped` sorts by first. Without a device, all measured time is lost."""
+    if analyses.measured:
+        return attrgetter("lost_seconds")
+    return attrgetter("seconds" if analyses.times else "total.flops")
+
+
+def _expense(group: Group) -> tuple[float, ...]:
+    times = group.lost_seconds, group.measured_seconds, group.seconds
+    return *times, group.total.flops, group.total.bytes_accessed
+
+
+def _shares(analyses: Analyses, key: str) -> Iterator[tuple[str, _Share]]:
+    analysis, provenance = analyses.cost, analyses.provenance
+    operations = operations_of(analyses)
+    seen: set[Computation] = set()
     for computation, trail, runs in visits(analysis, provenance, key):
+        # Events do not say which caller they ran for. A branch that is not counted has some too.
+        executions = analysis.runs[computation].executions
+        part = runs.executions / executions if executions else float(computation not in seen)
+        seen.add(computation)
         for instruction, cost in analysis.costs_in(computation):
-            if runs.on_devices and cost != FREE:
-                instructions, costs = found[provenance.group(instruction, key, trail)]
-                instructions.append(instruction)
-                costs.append(cost if runs == ONCE else cost.times(*runs))
-    groups = [_group(label, *contents, device) for label, contents in found.items()]
-    return sorted(groups, key=lambda g: (-g.seconds, -g.total.flops, -g.total.bytes_accessed))
+            steps, predicted, measured = operations.get(instruction, NO_OPERATION)
+            if (runs.on_devices and cost != FREE) or (measured and part):
+                label = provenance.group(instruction, key, trail)
+                if key == "instruction" and steps:
+                    label = "/".join([step.name for step in steps])
+                cost = cost if runs == ONCE else cost.times(*runs)
+                yield label, _Share(instruction, cost, predicted * runs.on_devices, measured * part)
 
 
 def unknown_by_group(
@@ -110,16 +157,23 @@ def merged(label: str, groups: Sequence[Group]) -> Group:
         add_up([group.total for group in groups]),
         math.fsum([group.compute_seconds for group in groups]),
         math.fsum([group.memory_seconds for group in groups]),
+        math.fsum([group.predicted_seconds for group in groups]),
+        math.fsum([group.measured_seconds for group in groups]),
+        math.fsum([group.lost_seconds for group in groups]),
     )
 
 
-def _group(
-    label: str, instructions: list[Instruction], costs: list[Cost], device: Device | None
-) -> Group:
+def _group(label: str, shares: Sequence[_Share], device: Device | None) -> Group:
+    instructions, costs, predicted, measured = zip(*shares, strict=True)
     timings: list[Timing] = list(map(device.timing, instructions, costs)) if device else []
     compute = math.fsum([seconds for seconds, bound in timings if bound == "compute"])
     memory = math.fsum([seconds for seconds, bound in timings if bound == "memory"])
-    return Group(label, instructions[costs.index(max(costs))], add_up(costs), compute, memory)
+    amounts = measured if any(measured) else costs
+    costliest, taken = instructions[amounts.index(max(amounts))], math.fsum(measured)
+    lost = max(taken - compute - memory, 0.0)
+    return Group(
+        label, costliest, add_up(costs), compute, memory, math.fsum(predicted), taken, lost
+    )
 
 
 def visits(

@@ -8,20 +8,24 @@ from rich.table import Table
 from rich.text import Text
 
 from hlo_opt.analysis.partitioning import is_fused
-from hlo_opt.cost.hardware import Device
 from hlo_opt.cost.library_calls import is_attention
 from hlo_opt.cost.model import CostAnalysis
 from hlo_opt.diagnostics import counted, printable
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.passes.framework.analyses import Analyses
-from hlo_opt.reports.cost.groups import Group, choose_groups, first_of, merged
+from hlo_opt.reports.cost.collectives import collective_rows, costliest_first
+from hlo_opt.reports.cost.groups import Group, choose_groups, first_of, grouped, merged, ranked_by
+from hlo_opt.reports.cost.sentences import how_timed, time_in_words
 from hlo_opt.reports.document import stage_in_words
 from hlo_opt.reports.terminal import WIDTH, Part, render
 from hlo_opt.reports.view import View
 from hlo_opt.units import format_bytes, format_count, format_seconds
 
 DEFAULT_ROWS = 15
+_SLOWEST_ROWS = 5
+_COLLECTIVE_ROWS = 10
 _OPERATION_WIDTH = 20
+_SOURCE_WIDTH = 30
 _GAP = 2  # between columns
 _LEAST_UNKNOWN_SHOWN = 10
 
@@ -31,8 +35,8 @@ def cost_table(analyses: Analyses, view: View) -> str:
 
 
 def cost_parts(analyses: Analyses, view: View) -> list[Part]:
-    analysis, device, top = analyses.cost, analyses.device, view.top
-    key, groups, remarks = choose_groups(analyses, device, view.group_by)
+    analysis, top = analyses.cost, view.top
+    key, groups, remarks = choose_groups(analyses, view.group_by)
     whole = merged("", groups)
     return [
         Text(printable(f"Cost of {analysis.module.name}"), style="bold"),
@@ -41,12 +45,14 @@ def cost_parts(analyses: Analyses, view: View) -> list[Part]:
         *map(printable, what_is_unknown(analysis, top)),
         "",
         _totals(analysis),
-        *([printable(_time(whole, device))] if device else []),
+        *map(printable, time_in_words(analyses, whole)),
         "",
-        _breakdown(key, first_of(groups, top or DEFAULT_ROWS), whole, device),
+        _breakdown(analyses, key, first_of(groups, top or DEFAULT_ROWS), whole),
         "",
+        *([] if view.group_by or key == "instruction" else _slowest(analyses, len(groups), top)),
+        *_collectives(analyses, top or _COLLECTIVE_ROWS),
         *remarks,
-        *how_counted(analysis, device),
+        *how_counted(analyses),
     ]
 
 
@@ -67,41 +73,93 @@ def _totals(analysis: CostAnalysis) -> Table:
     return table
 
 
-def _time(whole: Group, device: Device) -> str:
-    return (
-        f"Optimal time on {device.name}: {format_seconds(whole.seconds)}, of which"
-        f" {format_seconds(whole.compute_seconds)} is bound by compute and"
-        f" {format_seconds(whole.memory_seconds)} by memory."
-    )
+def _breakdown(analyses: Analyses, key: str, groups: Sequence[Group], whole: Group) -> Table:
+    """The share stands beside the column that the rows are sorted by, and is of that."""
 
+    def seconds(field: str) -> list[str]:
+        return [format_seconds(getattr(group, field)) for group in groups]
 
-def _breakdown(key: str, groups: Sequence[Group], whole: Group, device: Device | None) -> Table:
-    totals = [group.total for group in groups]
-    columns = {
-        "mostly": [_shortened(group.main_operation, _OPERATION_WIDTH) for group in groups],
-        "flops": [format_count(total.flops) for total in totals],
-        "share": [_share(total.flops, whole.total.flops) for total in totals],
-        "bytes": [format_bytes(total.bytes_accessed) for total in totals],
-    }
-    if key == "opcode":
-        del columns["mostly"]
+    totals, device, amount = [g.total for g in groups], analyses.timed_device, ranked_by(analyses)
+    columns = {key: [group.label for group in groups]}
+    if key != "opcode":
+        columns["mostly"] = [_shortened(group.main_operation, _OPERATION_WIDTH) for group in groups]
+    share = {"share": [_share(amount(group), amount(whole)) for group in groups]}
+    flops = {"flops": [format_count(total.flops) for total in totals]}
+    sizes = {"bytes": [format_bytes(total.bytes_accessed) for total in totals]}
     if whole.total.collective_bytes:
-        columns["received"] = [format_bytes(total.collective_bytes) for total in totals]
-    if device:
-        columns["time"] = [format_seconds(group.seconds) for group in groups]
-        columns["bound"] = [group.bound or "" for group in groups]
-    taken = sum(max(map(cell_len, [heading, *cells])) + _GAP for heading, cells in columns.items())
-    columns = {key: [_shortened(group.label, WIDTH - taken) for group in groups], **columns}
+        sizes["received"] = [format_bytes(total.collective_bytes) for total in totals]
+    bound = {"bound": [group.bound or "" for group in groups]}
+    if not analyses.measured:
+        timed = {**flops, **sizes, "time": seconds("seconds"), **share, **bound}
+        return _table(columns | (timed if analyses.times else flops | share | sizes))
+    if key == "instruction":
+        source = analyses.provenance.source
+        columns |= _sources([source(g.costliest) if g.costliest else None for g in groups])
+    columns["measured"] = seconds("measured_seconds")
+    if device is None:
+        return _table(columns | share | flops | {"bytes": sizes["bytes"]}, ["bytes", "flops"])
+    columns |= {"optimal": seconds("seconds"), "lost": seconds("lost_seconds"), **share, **bound}
+    return _table(columns, ["bound", "mostly"] if key == "instruction" else [])
+
+
+def _slowest(analyses: Analyses, rows: int, top: int | None) -> list[Part]:
+    """Unless they are just the `rows` that the report has already."""
+    if not analyses.measured:
+        return []
+    groups = grouped(analyses, "instruction")
+    if len(groups) <= rows:
+        return []
+    shown = first_of(groups, top or _SLOWEST_ROWS)
+    return [_breakdown(analyses, "instruction", shown, merged("", groups)), ""]
+
+
+def _collectives(analyses: Analyses, count: int) -> list[Part]:
+    rows = costliest_first(collective_rows(analyses))
+    if not rows:
+        return []
+    shown, rest = rows[:count], len(rows[count:])
+    columns = {
+        "instruction": [row.instruction for row in shown],
+        "collective": [row.kind for row in shown],
+        **_sources([row.source for row in shown]),
+        "devices": [str(row.group_size or "?") for row in shown],
+        "count": [format_count(row.executions) for row in shown],
+        "received": ["?" if row.bytes is None else format_bytes(row.bytes) for row in shown],
+        "overlapped": [row.overlap_in_words for row in shown],
+    }
+    if analyses.measured:
+        columns["measured"] = [format_seconds(row.measured_seconds or 0) for row in shown]
+    elif analyses.times:
+        columns["predicted"] = [format_seconds(row.predicted_seconds or 0) for row in shown]
+    more = [f"and {counted(rest, 'more collective')} (see --top)"] * bool(rest)
+    return [_table(columns, ["instruction"] * all(r.source for r in shown)), *more, ""]
+
+
+def _table(columns: dict[str, list[str]], spare: Sequence[str] = ()) -> Table:
+    """The first column gets the room that the others leave. If that is too little, `spare` go."""
+    widths = {heading: max(map(cell_len, [heading, *cells])) for heading, cells in columns.items()}
+    for heading in spare:
+        if sum(widths.values()) + _GAP * (len(widths) - 1) > WIDTH:
+            del columns[heading], widths[heading]
+    first, *others = columns
+    room = WIDTH - sum([widths[heading] + _GAP for heading in others])
+    columns[first] = [_shortened(label, room) for label in columns[first]]
     table = Table(box=None, pad_edge=False)
     for heading in columns:
-        is_text = heading in (key, "mostly", "bound")
+        is_text = heading in (first, "mostly", "bound", "source", "collective", "overlapped")
         table.add_column(heading, justify="left" if is_text else "right", no_wrap=True)
     for row in zip(*columns.values(), strict=True):
         table.add_row(*row)
     return table
 
 
-def _share(part: int, whole: int) -> str:
+def _sources(sources: Sequence[str | None]) -> dict[str, list[str]]:
+    """A column of files and lines without their folders, if there are any."""
+    names = [(source or "").rpartition("/")[2] for source in sources]
+    return {"source": [_shortened(name, _SOURCE_WIDTH) for name in names]} if any(names) else {}
+
+
+def _share(part: float, whole: float) -> str:
     return f"{part / whole:.1%}" if whole else ""
 
 
@@ -129,7 +187,8 @@ def whose_figures(analysis: CostAnalysis) -> str:
     )
 
 
-def how_counted(analysis: CostAnalysis, device: Device | None) -> Iterator[str]:
+def how_counted(analyses: Analyses) -> Iterator[str]:
+    analysis = analyses.cost
     if is_fused(analysis.module):
         yield "The module is fused: values that stay inside a fusion are not counted as bytes."
     elif not (analysis.module.is_compiled and analysis.module.platform):
@@ -154,10 +213,7 @@ def how_counted(analysis: CostAnalysis, device: Device | None) -> Iterator[str]:
         yield "Kernels' declared flops are not among the matmul flops, unless --assume says so."
     if any(instruction.opcode == "conditional" for instruction in instructions):
         yield "Of each conditional, the branch with the most flops counts."
-    if device is None:
-        yield "Add --device for the time, and for what bounds it."
-    elif analysis.total.collective_bytes:
-        yield "The time leaves out the links between devices."
+    yield from map(printable, how_timed(analyses))
 
 
 def what_is_unknown(analysis: CostAnalysis, top: int | None) -> Iterator[str]:

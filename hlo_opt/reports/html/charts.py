@@ -91,33 +91,40 @@ class LogAxis:
         return [Tick(self.at(10.0**power), _power_of_ten(power)) for power in powers]
 
 
-def roofline(groups: Sequence[Group], device: Device, element_type: str) -> Roofline | None:
-    """None if there is nothing to draw, or the device lacks a rate for the roof."""
-    rate, bandwidth = device.flops_rate(element_type), device.bytes_per_second
-    with_flops = [(n, g) for n, g in enumerate(groups, 1) if g.total.flops and g.seconds]
-    longest = max([group.seconds for _, group in with_flops], default=0)
-    points = [
-        (rank, group, group.total.flops / group.total.bytes_accessed)
-        for rank, group in with_flops[:_MOST_DOTS]
-        if group.total.bytes_accessed and group.seconds >= longest * _LEAST_SHARE
+def roofline(
+    groups: Sequence[Group], device: Device | None, element_type: str, is_measured: bool
+) -> Roofline | None:
+    """None if there is nothing to draw. Only measured dots say anything without a roof."""
+    rate = device.flops_rate(element_type) if device else None
+    bandwidth = device.bytes_per_second if device else None
+    times = [group.measured_seconds if is_measured else group.seconds for group in groups]
+    timed = [
+        (n, g, times[n - 1]) for n, g in enumerate(groups, 1) if g.total.flops and times[n - 1]
     ]
-    if not (points and rate and bandwidth):
+    longest = max([seconds for _, _, seconds in timed], default=0)
+    points = [
+        (rank, group, seconds, group.total.flops / group.total.bytes_accessed)
+        for rank, group, seconds in timed[:_MOST_DOTS]
+        if group.total.bytes_accessed and seconds >= longest * _LEAST_SHARE
+    ]
+    if not (points and (is_measured or (rate and bandwidth))):
         return None
-    ridge = rate / bandwidth
-    across = LogAxis([ridge, *(intensity for _, _, intensity in points)], WIDTH)
-    bends = 10.0**across.first, ridge, 10.0**across.last
-    corners = [(x, min(rate, x * bandwidth)) for x in bends]
-    rates = [group.total.flops / group.seconds for _, group, _ in points]
-    up = LogAxis([*rates, 1.5 * rate, *(y for _, y in corners)], HEIGHT)
+    ridge = [rate / bandwidth] if rate and bandwidth else []
+    across = LogAxis([*ridge, *(intensity for *_, intensity in points)], WIDTH)
+    bends = 10.0**across.first, *ridge, 10.0**across.last
+    corners = [(x, min(rate, x * bandwidth)) for x in bends] if rate and bandwidth else []
+    rates = [group.total.flops / seconds for _, group, seconds, _ in points]
+    heights = [y for _, y in corners]
+    up = LogAxis([*rates, *heights, *(1.5 * y for y in heights[-1:])], HEIGHT)
     dots = [
-        Dot(across.at(x), HEIGHT - up.at(y), 2.5 + 10 * (group.seconds / longest) ** 0.5, n, group)
-        for (n, group, x), y in zip(points, rates, strict=True)
+        Dot(across.at(x), HEIGHT - up.at(y), 2.5 + 10 * (seconds / longest) ** 0.5, n, group)
+        for (n, group, seconds, x), y in zip(points, rates, strict=True)
     ]
     return Roofline(
         across.ticks(),
         [Tick(HEIGHT - at, label) for at, label in up.ticks()],
         [(across.at(x), HEIGHT - up.at(y)) for x, y in corners],
-        int(rate),
+        int(rate or 0),
         dots,
         _with_room_for_a_number(dots),
     )

@@ -10,12 +10,14 @@ from typing import Any
 
 import jinja2
 
-from hlo_opt.cost.hardware import DEVICES
 from hlo_opt.diagnostics import printable
 from hlo_opt.memory.peak import IDLE, UnboundedError
 from hlo_opt.passes.framework.analyses import Analyses
-from hlo_opt.reports.cost.groups import choose_groups, merged
+from hlo_opt.reports.cost.collectives import collective_rows, costliest_first
+from hlo_opt.reports.cost.groups import Group, choose_groups, merged, ranked_by
+from hlo_opt.reports.cost.sentences import time_in_words
 from hlo_opt.reports.cost.table import how_counted, what_is_unknown, whose_figures
+from hlo_opt.reports.cost.utilization import utilization
 from hlo_opt.reports.document import document_head, stage_in_words
 from hlo_opt.reports.html import charts
 from hlo_opt.reports.html.live_rows import LiveRows
@@ -31,7 +33,6 @@ from hlo_opt.reports.view import View
 from hlo_opt.units import format_bytes, format_count, format_seconds
 
 DEFAULT_ROWS = 12  # in sight; the rest opens on a click
-DEFAULT_DEVICE = DEVICES["h100"]  # a roofline needs one; the page says when it is this
 MOST_LISTED = 4000  # rows of cost, and arrays. Smaller ones are summed, to keep the file small
 
 
@@ -45,8 +46,7 @@ def html_page(analyses: Analyses, view: View, advice: Mapping[str, Any] | None =
         file=os.path.basename(head["file"] or ""),
         context=head["context"],
         stage=stage_in_words(analyses.module),
-        device=analyses.device or DEFAULT_DEVICE,
-        is_default_device=analyses.device is None,
+        device=analyses.device,
         capacity=capacity,
         cost=_cost(analyses, view.group_by, rows, listed),
         memory=_memory(analyses, view.group_by, rows, listed, capacity),
@@ -56,22 +56,36 @@ def html_page(analyses: Analyses, view: View, advice: Mapping[str, Any] | None =
 
 
 def _cost(analyses: Analyses, asked_key: str | None, rows: int, listed: int) -> dict[str, Any]:
-    analysis, device = analyses.cost, analyses.device or DEFAULT_DEVICE
-    key, groups, remarks = choose_groups(analyses, device, asked_key)
+    analysis, device = analyses.cost, analyses.timed_device
+    key, groups, remarks = choose_groups(analyses, asked_key)
+    whole, is_measured = merged("", groups), analyses.measured is not None
     element_type = analysis.total.matmul_type or "f32"
     rest, unlisted = groups[rows:], groups[listed:]
+
+    def length(group: Group) -> float:
+        """Of its bar."""
+        return group.seconds + group.lost_seconds if analyses.times else ranked_by(analyses)(group)
+
     return {
         "total": analysis.total,
         "whose": whose_figures(analysis),
         "unknown": list(what_is_unknown(analysis, listed)) if analysis.unknown else [],
         "key": key,
         "groups": groups[:listed],
-        "whole": merged("", groups),
+        "whole": whole,
+        "longest": max(map(length, [*groups[:rows], merged("", rest)])),
+        "device": device,
+        "is_predicted": analyses.times is not None,
+        "measured": analyses.measured,
+        "utilization": utilization(analyses),
+        "sentences": list(time_in_words(analyses, whole)),
+        "amount": ranked_by(analyses),
+        "collectives": costliest_first(collective_rows(analyses))[:listed],
         "rest": merged(f"{len(rest):,} more", rest) if rest else None,
         "unlisted": merged(f"{len(unlisted):,} smaller", unlisted) if unlisted else None,
         "element_type": element_type,
-        "roofline": charts.roofline(groups, device, element_type),
-        "remarks": [*remarks, *how_counted(analysis, device)],
+        "roofline": charts.roofline(groups, device, element_type, is_measured),
+        "remarks": [*remarks, *how_counted(analyses)],
     }
 
 
