@@ -38,12 +38,12 @@ _WIDE_UNITS = 16  # in the last place, by which f32 and f64 are disturbed. Narro
 # Never near zero, since a single number gets only a few draws.
 _NOISE = np.concatenate([np.linspace(-1, -0.5, 128), np.linspace(0.5, 1, 128)])
 _SAMPLE = 1000  # elements
-_SHORT_PRODUCTS = 2.0**-8  # accelerators multiply f32 matrices as bf16 or tf32
+_SHORT_PRODUCTS = 2.0**-8  # accelerators multiply f32 as bf16 or tf32, and may sum in few bits
 
 _ARITHMETIC = with_trait(TRANSCENDENTAL) | {"add", "divide", "fma", "multiply", "subtract"}
-_PRODUCTS = frozenset({"convolution", "dot", "dot-general", "ragged-dot"})
+PRODUCTS = frozenset({"convolution", "dot", "dot-general", "ragged-dot"})
 # These round many times, and their terms may cancel. The last five do if their callee rounds.
-_SUMS = _PRODUCTS | {"batch-norm-grad", "batch-norm-inference", "batch-norm-training", "cholesky"}
+_SUMS = PRODUCTS | {"batch-norm-grad", "batch-norm-inference", "batch-norm-training", "cholesky"}
 _SUMS |= {"fft", "triangular-solve"}
 _COMBINING = frozenset({"map", "reduce", "reduce-window", "scatter", "select-and-scatter"})
 
@@ -67,9 +67,11 @@ class Disturbed(Machine):
         if not self._run_number:
             return (yield from self._step(op, operands))
         is_sum = _is_sum(op)
-        if is_sum:
+        if op.opcode in PRODUCTS:  # narrow operands are exact, and are summed in a wider type
             least = self._product_error(op)
-            operands = [self.disturb(operand, least) for operand in operands]
+            operands = [self.disturb(widened(operand), least) for operand in operands]
+        elif is_sum:
+            operands = [self.disturb(operand) for operand in operands]
         elif op.opcode == "sort" and not op.attributes["is_stable"] and self._run_number % 2:
             operands = [np.flip(operand, op.attributes["dimensions"]) for operand in operands]
         value = yield from self._step(op, operands)
@@ -97,7 +99,7 @@ class Disturbed(Machine):
         return convert(moved, value.dtype)
 
     def _product_error(self, op: Instruction) -> float:
-        if self._platform == "cpu" or op.opcode not in _PRODUCTS or op.shape.element_type != "f32":
+        if self._platform == "cpu" or op.shape.element_type in ("c128", "f64"):
             return 0.0
         precisions = {str(each).lower() for each in op.attributes["operand_precision"]}
         return 0.0 if precisions == {"highest"} else _SHORT_PRODUCTS
@@ -136,7 +138,7 @@ def _summing_error(op: Instruction) -> float:
     elif op.opcode == "convolution":
         features = result.dimensions[op.attributes["dim_labels"].output_feature]
         dtype, terms = working_dtype(dtype), op.operands[1].shape.element_count // max(features, 1)
-    elif op.opcode in _PRODUCTS:
+    elif op.opcode in PRODUCTS:
         sizes = [op.operands[0].shape.dimensions[n] for n in op.attributes["lhs_contracting_dims"]]
         dtype, terms = working_dtype(dtype), math.prod(sizes)
     return float(float_limits(dtype).eps) * math.sqrt(terms) / 2

@@ -13,10 +13,12 @@ from functools import partial
 from itertools import count, islice, pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from hlo_opt.analysis.legality import hazards_of
-from hlo_opt.diagnostics import HloError, Source
+from hlo_opt.diagnostics import HloError, Source, counted, warn
 from hlo_opt.interpreter import rounding
-from hlo_opt.interpreter.arrays import Value, flatten, part_of, unflatten
+from hlo_opt.interpreter.arrays import Array, Value, flatten, part_of, unflatten, widened
 from hlo_opt.interpreter.machine import Machine, array_bytes
 from hlo_opt.interpreter.program import Program, arguments_from
 from hlo_opt.interpreter.rounding import Disturbed, Verdict
@@ -57,19 +59,13 @@ class Comparison:
         self._xla, self._max_iterations = xla, max_iterations
         self._searched: set[str] = set()
 
-    def verdict(self, candidate: Candidate) -> Verdict:
-        """On its results. Raises HloError if either side cannot run it."""
-        program, arrays = Program(candidate.module), candidate.arguments
-        if arrays is None:
-            raise HloError("its arguments are too large")
-        actual = self._xla.run(candidate.module, arrays)
-        run = partial(program.run_on, arrays=arrays)
-        return rounding.compare(
-            program.plans, run, actual, self._xla.platform, self._max_iterations
-        )
+    def difference(self, candidate: Candidate) -> str | None:
+        """In its results. Raises HloError if either side cannot run it."""
+        return self._compare(candidate)[0]
 
     def first_difference(self, start: Candidate) -> Finding | None:
-        stack = [self._search(start, self.verdict(start).difference)]
+        difference, results = self._compare(start)
+        stack = [self._search(start, difference)]
         while stack:
             step = next(stack[-1], None)
             if step is None:
@@ -78,7 +74,22 @@ class Comparison:
                 return step
             else:
                 stack.append(self._search(*step))
+        if lost := sum(bool(r.size and np.isnan(widened(r)).all()) for r in results):
+            warn(
+                f"{lost} of {counted(len(results), 'result')} came out all NaN, which can hide"
+                " a fault; give real arguments with --input"
+            )
         return None
+
+    def _compare(self, candidate: Candidate) -> tuple[str | None, list[Array]]:
+        """The difference, and XLA's results."""
+        program, arrays = Program(candidate.module), candidate.arguments
+        if arrays is None:
+            raise HloError("its arguments are too large")
+        actual = self._xla.run(candidate.module, arrays)
+        run = partial(program.run_on, arrays=arrays)
+        limits = self._xla.platform, self._max_iterations
+        return rounding.compare(program.plans, run, actual, *limits).difference, actual
 
     def _search(
         self, whole: Candidate, difference: str | None
@@ -86,12 +97,13 @@ class Comparison:
         """In order: what differs, and the callees that are to be searched before going on."""
         entry, suspects = whole.module.entry, 0
         for instruction, verdict in self._steps(whole):
-            finding = None
+            # A step's operands are disturbed, and in a narrow type that would excuse any product.
+            # On its own, it has exact ones.
+            depths: tuple[int, ...] = (0,) if instruction.opcode in rounding.PRODUCTS else ()
             if verdict.difference and (suspects := suspects + 1) <= _MOST_SUSPECTS:
-                cuts = (within_reach(instruction, depth) for depth in _DEPTHS)
-                finding = next(
-                    filter(None, (self._finding(whole, instruction, c) for c in cuts)), None
-                )
+                depths = _DEPTHS
+            cuts = (within_reach(instruction, depth) for depth in depths)
+            finding = next(filter(None, (self._finding(whole, instruction, c) for c in cuts)), None)
             # A long call may blur its results so much that a fault within it passes for rounding.
             if finding or instruction.opcode in CONTROL_FLOW_OPCODES:
                 yield from self._callees(whole, instruction, is_known=finding is not None)
@@ -102,15 +114,12 @@ class Comparison:
             yield from self._callees(whole, finding.instruction, is_known=True)
             yield finding
 
-    def _difference(self, candidate: Candidate) -> str | None:
-        return self.verdict(candidate).difference
-
     def _finding(
         self, whole: Candidate, culprit: Instruction, kept: set[Instruction]
     ) -> Finding | None:
         with suppress(HloError):
             part = edits.narrowed(whole, whole.module.entry, list(kept), unpacks=True)
-            if difference := self._difference(part):
+            if difference := self.difference(part):
                 return Finding(culprit, difference, part)
         return None
 
@@ -149,7 +158,7 @@ class Comparison:
                 return
             with suppress(HloError):
                 part = edits.as_entry(alone, callee, run)
-                if (difference := self._difference(part)) or not run:
+                if (difference := self.difference(part)) or not run:
                     yield part, difference
 
     def _steps(self, whole: Candidate) -> Iterator[tuple[Instruction, Verdict]]:
@@ -259,12 +268,12 @@ class MismatchTest:
             self._children.append(xla := Xla())
         xla.timeout, xla.warns = self.timeout or xla.timeout, False
         try:
-            verdict = Comparison(xla).verdict(Candidate(module, lambda: candidate.arguments))
+            difference = Comparison(xla).difference(Candidate(module, lambda: candidate.arguments))
         except HloError as error:
             return Answer(False, error.message)
         finally:
             self._idle.append(xla)
-        return Answer(verdict.difference is not None, AGREEMENT)
+        return Answer(difference is not None, AGREEMENT)
 
     def close(self) -> None:
         self._is_closed = True

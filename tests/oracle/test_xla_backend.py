@@ -115,6 +115,23 @@ def test_a_difference_that_the_result_hides_is_found(xla):
     assert difference(xla, hlo_opt.parse(entry(body))).instruction.name == "r"
 
 
+@pytest.mark.parametrize("name", ["transposes", "m"])
+def test_a_product_of_8_bit_floats_is_checked(xla, name):
+    body = """
+        x = f32[16,16] parameter(0)
+        a = f8e4m3fn[16,16] convert(x)
+        d = f32[16,16] dot(a, a), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+        ROOT t = tanh(d)"""
+    finding = difference(xla, hlo_opt.parse(entry(body, f"HloModule {name}")))
+    assert (finding and finding.instruction.name) == ("d" if name == "transposes" else None)
+
+
+def test_results_that_are_all_nan_get_a_warning(xla):
+    body = "x = f32[8] parameter(0)\n a = abs(x)\n n = negate(a)\n ROOT l = log(n)"
+    with pytest.warns(hlo_opt.HloWarning, match="1 of 1 result came out all NaN"):
+        assert difference(xla, hlo_opt.parse(entry(body))) is None
+
+
 def test_an_abort_and_a_hang_are_errors(xla, monkeypatch):
     def compile_(name):
         xla.compile(hlo_opt.parse(entry("ROOT x = f32[] parameter(0)", f"HloModule {name}")))

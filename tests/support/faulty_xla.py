@@ -14,10 +14,12 @@ def miscompile(data):
         os.abort()
     if "HloModule hangs" in text:
         time.sleep(1000)
-    if " cbrt(" not in text:
+    wrong = text.replace(" cbrt(", " sqrt(")
+    if "HloModule transposes" in text:
+        wrong = text.replace("rhs_contracting_dims={0}", "rhs_contracting_dims={1}")
+    if wrong == text:
         return None
-    wrong = _hlo.hlo_module_from_text(text.replace(" cbrt(", " sqrt("))
-    return wrong.as_serialized_hlo_module_proto()
+    return _hlo.hlo_module_from_text(wrong).as_serialized_hlo_module_proto()
 
 
 if sys.orig_argv[-1].endswith("child.py"):
