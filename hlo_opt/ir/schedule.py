@@ -99,9 +99,7 @@ class HloSchedule:
                 lines += [f"  {instruction.name}" for instruction in sequence]
             else:
                 lines.append(f"computation with id {computation.id} (no longer in HLO module):")
-                local_ids = {
-                    instruction: n for n, instruction in enumerate(computation.instructions)
-                }
+                local_ids = {i: n for n, i in enumerate(computation.instructions)}
                 ids = [computation.id << 32 | local_ids[i] for i in sequence if i in local_ids]
                 lines += [f"  {number}" for number in ids]
         return "\n".join(lines)
@@ -146,9 +144,7 @@ def _verify_sequence(computation: Computation, sequence: list[Instruction]) -> N
             raise fail(instruction, f"'{instruction.name}' is not in that computation")
     missing = instructions.difference(sequence)
     if missing:
-        first = next(
-            instruction for instruction in computation.instructions if instruction in missing
-        )
+        first = next(filter(missing.__contains__, computation.instructions))
         others = f", and {len(missing) - 1} more" if len(missing) > 1 else ""
         raise fail(first, f"'{first.name}' is missing{others}")
     placed: set[Instruction] = set()
@@ -180,11 +176,7 @@ def _updated(computation: Computation, old: Sequence[Instruction]) -> list[Instr
         instruction: len(set(instruction.operands)) + len(instruction.control_predecessors)
         for instruction in computation.instructions
     }
-    ready_new = deque(
-        instruction
-        for instruction in waiting
-        if not waiting[instruction] and instruction not in position
-    )
+    ready_new = deque(i for i in waiting if not waiting[i] and i not in position)
     overdue: list[int] = []  # a heap of the survivors that had to wait past their turn
     turn = 0
     order: list[Instruction] = []

@@ -94,9 +94,9 @@ class _Folder:
 def _has_plain_callees(instruction: Instruction) -> bool:
     """Whether they have no effects, and are sure to end."""
     return all(
-        instruction.opcode in PURE_OPCODES or instruction.opcode == "parameter"
+        inner.opcode in PURE_OPCODES or inner.opcode == "parameter"
         for callee in instruction.callees
-        for instruction in callee.instructions
+        for inner in callee.instructions
     )
 
 
