@@ -1,8 +1,8 @@
 """Reads lines in XLA's own layout without running the grammar over each.
 
-A line is only cut into fragments here. Lark parses each distinct fragment once, and a fragment
-that parses whole proves the cut that made it. Any other line is left to the full grammar,
-which alone reports errors.
+A line is only cut into fragments here. Each distinct fragment is parsed once, by `FastValues` or
+else by the grammar, and a fragment that parses whole proves the cut that made it. Any other line is
+left to the full grammar, which alone reports errors.
 """
 
 import re

@@ -180,7 +180,9 @@ def _window(text: str) -> tuple[tuple[str, object], ...] | None:
 
 
 def _literal(text: str) -> Brackets | None:
-    """Runs of elements, in braces and parentheses."""
+    """Runs of elements, in braces and parentheses, or the mark of a hidden constant."""
+    if text == "{...}":
+        return Brackets("", [(text, 0)], 0)
     if not re.fullmatch(r"[-+.,0-9a-z {}()]++", text) or "nan(" in text or "..." in text:
         return None
     open_now = [Brackets("", [], 0)]
