@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from dump_models import Attention, Program, Tree, conv, cross_entropy, norm, spec, training
+from dump_models import Attention, Program, Tree, conv, cross_entropy, lstm, norm, spec, training
 from jax import Array, lax
 
 Layer = Callable[..., Array]
@@ -154,6 +154,7 @@ PROGRAMS: dict[str, Callable[[Wrap], Program]] = {
     "gpt_dropout": partial(gpt, dropout=True, layers=8),
     "gpt_flash": partial(gpt, attention="cudnn", layers=16, width=2048, batch=8, length=2048),
     "gpt_deep": partial(gpt, layers=48, batch=4),
+    "gpt_deeper": partial(gpt, layers=120, batch=4),
     "gpt_huge": partial(gpt, layers=24, batch=32, length=2048),
     "gpt_flash_huge": partial(gpt, attention="cudnn", layers=32, width=2048, batch=48, length=2048),
     "gpt_scan": partial(gpt, scan=True),
@@ -167,4 +168,5 @@ PROGRAMS: dict[str, Callable[[Wrap], Program]] = {
     "resnet_small": partial(resnet, widths=(16,) * 3 + (32,) * 4 + (64,) * 3, batch=16, size=64),
     "unet_small": partial(unet, widths=(8, 16, 32, 64), batch=4, size=96),
     "experts_small": partial(experts, width=64, tokens=4096),
+    "lstm": lambda _: lstm(),
 }

@@ -1,5 +1,6 @@
 """What the hook does to one compile: from a module's proto to the one that XLA goes on with."""
 
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ class Compile(NamedTuple):
     fits: bool | None  # None without a limit
     clones: int = 0
     memory_limit: int | None = None
+    hook_seconds: float = 0.0  # what it added to the compile
 
     def __str__(self) -> str:
         line = f"{self.module} ({self.platform}): {format_bytes(self.peak_bytes_before)}"
@@ -61,6 +63,12 @@ class Transformed(NamedTuple):
 
 
 def transform(data: bytes, settings: Settings) -> Transformed:
+    start = time.perf_counter()
+    result, record = _transformed(data, settings)
+    return Transformed(result, record and record._replace(hook_seconds=time.perf_counter() - start))
+
+
+def _transformed(data: bytes, settings: Settings) -> Transformed:
     module = from_proto(data, verify=False)
     module.source = None  # a warning has no file to name
     module.stage, module.platform = COMPILED, settings.platform
