@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from hlo_opt.api.protos import to_proto as to_proto
     from hlo_opt.api.reading import load as load
     from hlo_opt.api.reading import parse as parse
+    from hlo_opt.api.reports import advice as advice
     from hlo_opt.api.reports import cost as cost
     from hlo_opt.api.reports import memory as memory
     from hlo_opt.builder import Builder as Builder
@@ -39,7 +40,7 @@ else:
     # Each name is imported on first use, so that the command loads only what it runs.
     _NAMES_BY_HOME = {
         "analysis.ordering": "DependencyOrdering SequentialOrdering",
-        "api.reports": "cost memory",
+        "api.reports": "advice cost memory",
         "api.comparing": "diff",
         "api.evaluation": "evaluate",
         "api.gates": "check",

@@ -13,6 +13,12 @@ HOW_TO_DONATE = {
     PYTORCH: "update the tensors in place",
     None: "see input_output_alias",
 }
+HOW_TO_RECOMPUTE = {
+    JAX: "jax.checkpoint",
+    TENSORFLOW: "tf.recompute_grad",
+    PYTORCH: "torch_xla.utils.checkpoint.checkpoint",
+    None: "your framework's checkpoint function",
+}
 # TensorFlow and PyTorch give this one name to every argument.
 UNNAMED_ARGUMENT = r"(?s)(.*/)?(XLA_Args|xla__device_data)"
 

@@ -17,6 +17,7 @@ class StackFrame(NamedTuple):
     line: int | None
     function: str | None  # such as `Attention.__call__`
     width: int = 0  # in columns, of the expression that it is in; it tells like lines apart
+    end: tuple[int, int] = (0, 0)  # that expression's last line and column
 
     @property
     def source(self) -> str:
@@ -37,7 +38,8 @@ def frames_in(fields: Mapping[str, Any], tables: StackTables | None) -> Iterator
         # Older PyTorch/XLA writes `forward@model.py`.
         function = re.fullmatch(r"([\w<>]+)@[^/\\]+", str(file))
         width = _width(fields.get("source_column"), fields.get("source_end_column"))
-        yield StackFrame(str(file), fields.get("source_line"), function and function[1], width)
+        line = fields.get("source_line")
+        yield StackFrame(str(file), line, function and function[1], width, (line or 0, 0))
 
 
 def users_frame(frames: Iterable[StackFrame]) -> StackFrame | None:
@@ -64,7 +66,9 @@ def _listed(tables: StackTables, frame_id: object) -> Iterator[StackFrame]:
         if file := _row(tables.file_names, location.get("file_name_id")):
             function = _row(tables.function_names, location.get("function_name_id"))
             width = _width(location.get("column"), location.get("end_column"))
-            yield StackFrame(file, location.get("line"), function or None, width)
+            line = location.get("line")
+            end = location.get("end_line") or line or 0, location.get("end_column") or 0
+            yield StackFrame(file, line, function or None, width, end)
         frame_id = frame.get("parent_frame_id")
 
 

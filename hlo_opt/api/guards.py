@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from hlo_opt.diagnostics import require_type
 from hlo_opt.ir.module import Module
 from hlo_opt.reports.view import CUT_SCOPE, GROUP_KEYS, View, is_group_key
+from hlo_opt.units import parse_bytes
 
 
 def require_count(name: str, value: int, least: int = 0) -> None:
@@ -14,6 +15,21 @@ def require_count(name: str, value: int, least: int = 0) -> None:
         raise TypeError(f"{name} must be a whole number, not {type(value).__name__}")
     if value < least:
         raise ValueError(f"{name} must be {least} or more, not {value}")
+
+
+def size_of(name: str, given: int | float | str | None) -> int | None:
+    """Bytes, from a number or from a size such as `40GiB`."""
+    if isinstance(given, str):
+        if (size := parse_bytes(given)) is None:
+            raise ValueError(f"{name} must be a size such as '40GiB', not {given!r}")
+        return size
+    if given is None:
+        return None
+    if isinstance(given, float) and not 1 <= given < float("inf"):
+        raise ValueError(f"{name} must be a number of bytes, not {given}")
+    size = int(given) if isinstance(given, float) else given
+    require_count(name, size)
+    return int(size)
 
 
 def view_of(group_by: str | None, top: int | None) -> View:

@@ -104,6 +104,8 @@ KINDS = {
     "cost-csv": Kind(_report("cost.csv", "cost_csv"), ".cost.csv", None),
     "memory": Kind(_report("memory.table", "memory_table"), ".memory.txt", b"\n"),
     "memory-json": Kind(_json("memory.document", "MemoryReport"), ".memory.json", b""),
+    "advice": Kind(_report("advice.table", "advice_table"), ".advice.txt", b"\n"),
+    "advice-json": Kind(_report("advice.document", "advice_json"), ".advice.json", b""),
     "summary-json": Kind(_json("summary", "Summary"), ".summary.json", b""),
     "html": Kind(_report("html.page", "html_page"), ".html", None),
     "dot": Kind(_report("dot", "dot_graph"), ".dot", b"\n"),

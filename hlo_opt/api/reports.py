@@ -1,13 +1,13 @@
-"""The cost and memory reports, and reading their options."""
+"""The cost, memory and advice reports, and reading their options."""
 
 import os
 import sys
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hlo_opt.api.files import read_json
-from hlo_opt.api.guards import view_of, working_on
+from hlo_opt.api.guards import size_of, view_of, working_on
 from hlo_opt.api.reading import Loadable, load, read_profile
 from hlo_opt.cost.assumptions import Assumptions
 from hlo_opt.cost.hardware import DEVICES, Device, built_in_device
@@ -18,7 +18,11 @@ from hlo_opt.memory.peak import UnboundedError
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.cost.document import CostReport
 from hlo_opt.reports.memory.document import MemoryReport
+from hlo_opt.reports.view import View
 from hlo_opt.units import parse_seconds
+
+if TYPE_CHECKING:
+    from hlo_opt.reports.advice.document import AdviceReport
 
 Option: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -110,3 +114,18 @@ def memory(
             return report.showing(memory_parts(analyses, view), sys.maxsize)
         except UnboundedError as error:
             return report.showing([printable(f"{module.name}: {error.message}")], sys.maxsize)
+
+
+def advice(
+    module: Loadable, *, fit: int | str | None = None, device: Option = None, assume: Option = None
+) -> "AdviceReport":
+    """What to change in the program so that it needs less memory, or so that it fits a size."""
+    from hlo_opt.reports.advice.document import AdviceReport
+    from hlo_opt.reports.advice.table import advice_parts
+
+    view = View(fit=size_of("fit", fit))
+    rates, assumptions = read_device(device), read_assumptions(assume)
+    module = load(module)
+    with working_on(module):
+        analyses = Analyses(module, assumptions, rates)
+        return AdviceReport(analyses, view.fit).showing(advice_parts(analyses, view), sys.maxsize)

@@ -58,6 +58,17 @@ class Assumptions(NamedTuple):
                     raise HloError(problem + did_you_mean(name, sorted(present)))
         self._loops_by_line(module)
 
+    def for_copy(self, module: Module) -> "Assumptions":
+        """Without the names that an edited copy of the module no longer has."""
+        if not self.kernels and not self.trip_counts:
+            return self
+        instructions = [i for computation in module.computations for i in computation.instructions]
+        names = {name for i in instructions for name in (i.name, *_kernel_names(i))}
+        return self._replace(
+            kernels={name: cost for name, cost in self.kernels.items() if name in names},
+            trip_counts={k: n for k, n in self.trip_counts.items() if k in names or _is_line(k)},
+        )
+
     def trips_in(self, module: Module, unknown: Collection[Instruction]) -> dict[Instruction, int]:
         """A line stands for its `unknown` loops, or for all if none is. A name comes first.
 

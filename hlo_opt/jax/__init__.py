@@ -11,14 +11,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from hlo_opt.api.guards import collector_paused, require_count
+from hlo_opt.api.guards import collector_paused, require_count, size_of
 from hlo_opt.api.modules import passes_of
 from hlo_opt.cost.hardware import device_of_kind
 from hlo_opt.diagnostics import HloError, HloWarning, require_type
 from hlo_opt.jax.transform import Compile, Settings, transform
 from hlo_opt.passes.framework.base import Pass
 from hlo_opt.passes.schedule import Schedule
-from hlo_opt.units import parse_bytes
 
 __all__ = ["Compile", "Hook", "install", "uninstall"]
 
@@ -170,16 +169,7 @@ def _limit(given: int | str | None, platform: str) -> int | None:
         raise ValueError(
             f"no {platform} device says how much memory it has: give memory_limit a size"
         )
-    if isinstance(given, str):
-        if (size := parse_bytes(given)) is None:
-            raise ValueError(
-                f"memory_limit must be a size such as '40GiB', or 'auto', not {given!r}"
-            )
-        return size
-    if given is not None:
-        given = int(given) if isinstance(given, float) else given
-        require_count("memory_limit", given)
-    return given and int(given)
+    return size_of("memory_limit", given)
 
 
 @cache

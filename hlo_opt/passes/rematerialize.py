@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hlo_opt.cost.assumptions import Assumptions
 from hlo_opt.cost.timing import Times, typical_device
 from hlo_opt.diagnostics import HloError, warn
 from hlo_opt.ir.copying import copy_module, take_over
@@ -81,9 +82,13 @@ def rematerializer(analyses: Analyses) -> Rematerializer:
             step.run(module)
     FlattenCallGraph().run(module)
     module.schedule = module.schedule or HloSchedule.as_written(module)
-    return Rematerializer(
-        module, Tools(_tidy, lambda m: Times(Analyses(m, analyses.assumptions).cost, device))
-    )
+    assumptions = analyses.assumptions or Assumptions()
+    assumptions.check_names(analyses.module)
+
+    def times(version: Module) -> Times:
+        return Times(Analyses(version, assumptions.for_copy(version)).cost, device)
+
+    return Rematerializer(module, Tools(_tidy, times))
 
 
 def _tidy(module: Module) -> None:

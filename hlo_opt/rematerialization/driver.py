@@ -21,6 +21,7 @@ from hlo_opt.rematerialization.versions import Tools, Version, remove_barriers, 
 # What a byte of a stack costs, in units of the time to move one.
 _PRICES = 0, 1, 3, 8, 24, 100, 10_000
 _DEEPEST_NESTING = 4
+_FRONTIER_POINTS = 5
 
 
 class Rematerializer:
@@ -59,6 +60,11 @@ class Rematerializer:
             if version.seconds <= allowed
         ]
         return min(found or [self.given], key=lambda version: (version.peak_bytes, version.seconds))
+
+    def frontier(self) -> list[Version]:
+        """Versions that need less and less. Some may be both larger and slower than another."""
+        points = _FRONTIER_POINTS if len(self.starts) == 1 else 2
+        return [*self.starts[1:], *self.search(self.starts[-1]).descent(points)]
 
     def search(self, start: Version) -> Search:
         if start not in self._searches:

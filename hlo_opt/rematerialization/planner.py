@@ -12,6 +12,8 @@ import numpy as np
 
 from hlo_opt.analysis.legality import Legality
 from hlo_opt.cost.timing import Times
+from hlo_opt.ir.graph import Instruction
+from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.memory.dataflow import Frame
 from hlo_opt.memory.footprint import Footprint
 from hlo_opt.memory.live_ranges import UsageByFrame, current_orders
@@ -92,7 +94,20 @@ class Planner:
         self._regions = list(regions.values())  # callers first
         self.given: Plans = {region: region.given for region in self._regions}
         # No plan gets below what one step needs at once.
-        self.floor = max(region.steps.largest for region in self._regions)
+        self.floor = max(max(region.steps.needs) for region in self._regions)
+
+    @property
+    def largest_step(self) -> tuple[int, Instruction | None]:
+        """What it needs at once. A loop is no such step, since its stacks can be chosen afresh."""
+        steps = [
+            (size, instruction)
+            for region in self._regions
+            for size, instruction in zip(
+                region.steps.needs, region.steps.instructions, strict=False
+            )
+            if instruction.opcode not in CONTROL_FLOW_OPCODES
+        ]
+        return max(steps, key=lambda step: step[0], default=(0, None))
 
     def peak(self, plans: Plans) -> float:
         return float(self._usages(plans)[self._regions[0]].during.max())
@@ -117,11 +132,11 @@ class Planner:
         With a low `sharpness`, an array that stays away for long is preferred more.
         """
         best, lowest, misses = plans, self._excess(plans, target), 0
-        for plans in self._descent(best, target, sharpness):
-            excess = self._excess(plans, target)
+        for lower in self._descent(plans, target, sharpness):
+            excess = self._excess(lower, target)
             misses += 1
             if excess < lowest:
-                best, lowest, misses = plans, excess, 0
+                best, lowest, misses = lower, excess, 0
             if misses > _ROUNDS_WITHOUT_GAIN:
                 break
         return best

@@ -5,6 +5,7 @@ the target is corrected until a result fits.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from hlo_opt import progress
 from hlo_opt.analysis.legality import Legality
@@ -26,7 +27,6 @@ class Search:
         self.given = given
         self._adds_storage_edges = adds_storage_edges
         self.planner = planner = Planner(given.footprint, given.times)
-        self._start = planner.reordered(planner.given)
         self._lowered: dict[int, dict[float, Plans]] = {}  # by sharpness and target
         self._judged: dict[object, Version] = {}
         # Below the floor, the other steps can still need less, and then pack better around it.
@@ -35,6 +35,10 @@ class Search:
         self._besides = given.peak_bytes - planner.peak(planner.given)
         if given.footprint.assignment:
             self._besides = min(self._besides, given.footprint.fixed_bytes)
+
+    @cached_property
+    def _start(self) -> Plans:
+        return self.planner.reordered(self.planner.given)
 
     def within(self, limit: int, sharpnesses: Sequence[int] = _SHARPNESSES) -> Iterator[Version]:
         """Results that come closer and closer to the limit. Any may be over it."""
@@ -73,6 +77,18 @@ class Search:
         peak = self.planner.peak(self.plans(self._least_target, _SHARPNESSES[0]))
         return self.within(int(self._besides + peak * (1 + 2 / _CLOSE_PARTS)), _SHARPNESSES[:1])
 
+    def descent(self, points: int) -> Iterator[Version]:
+        """Results at even steps from the present peak down, as far as a quick search gets."""
+        planner = self.planner
+        high = planner.peak(planner.given)
+        for point in range(1, points + 1):
+            target = high + (planner.floor - high) * point / points
+            plans = self.plans(target, _SHARPNESSES[0])
+            peak = planner.peak(plans)
+            yield self.judged(planner.pruned(plans, peak) if peak > target else plans, peak)
+            if peak > target:
+                return
+
     def as_slow_as(self, seconds: float) -> Iterator[Version]:
         """Results that come closer and closer to taking that long. Any may take longer."""
         low, high = 0.0, self.planner.peak(self._start)
@@ -107,12 +123,15 @@ class Search:
         key = tuple([tuple(plan.sequence) for plan in plans.values()])
         if key not in self._judged:
             progress.report("Rematerializing", len(self._judged), _TRIES * len(_SHARPNESSES))
-            module, copies = copy_module(self.given.module)
-            editor, clones = Editor(module), self.given.clones
-            for plan, usage in self.planner.changed(plans):
-                clones += apply_plan(plan, usage, target, editor, copies)
-            self.given.tools.tidy(module)
+            self._judged[key] = version = self.rewritten(plans, target)
             if self._adds_storage_edges:
-                Legality(module).add_storage_edges()
-            self._judged[key] = Version(module, self.given.tools, clones)
+                Legality(version.module).add_storage_edges()
         return self._judged[key]
+
+    def rewritten(self, plans: Plans, target: float) -> Version:
+        module, copies = copy_module(self.given.module)
+        editor, clones = Editor(module), self.given.clones
+        for plan, usage in self.planner.changed(plans):
+            clones += apply_plan(plan, usage, target, editor, copies)
+        self.given.tools.tidy(module)
+        return Version(module, self.given.tools, clones)

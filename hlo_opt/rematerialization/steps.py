@@ -73,12 +73,12 @@ class Steps:
                 self.is_fixed[step] = True
 
     @property
-    def largest(self) -> int:
-        """The most bytes that one step reads and makes."""
-        return max(
+    def needs(self) -> list[int]:
+        """By step: the bytes that it reads and makes."""
+        return [
             sum(self.sizes[array] for array in (*read, *made)) - sum(size for size, _ in reuses)
             for read, made, reuses in zip(self.reads, self.makes, self.reuses, strict=True)
-        )
+        ]
 
     def source(self, instruction: Instruction) -> Instruction:
         """Itself, or for an element of a tuple that is made here, what was put there."""

@@ -13,6 +13,7 @@ class View(NamedTuple):
     to_terminal: bool = False
     style: str = "default"
     mask_kernels: bool = False
+    fit: int | None = None  # the bytes that advice aims for
 
 
 def is_group_key(key: str) -> bool:

@@ -79,11 +79,14 @@ assert our_bytes < 0.7 * default_bytes and gc.isenabled()
     "warns of a failure and leaves the compile alone": """
 import contextlib, io
 warnings.simplefilter("error")
-hlo_opt.jax.run_passes = lambda *_, **__: 1 / 0
-hlo_opt.jax.install()
+class Fails(hlo_opt.Pass):
+    name = "fails"
+    def run(self, module):
+        return 1 / 0
+hlo_opt.jax.install(passes=["schedule", Fails()], memory_limit=1)
 with contextlib.redirect_stderr(io.StringIO()) as log:
     assert compile_and_run() == (default_bytes, expected)
-assert "left a compile's schedule as it was: division by zero" in log.getvalue()
+assert "left a compile as it was" in log.getvalue() and "division by zero" in log.getvalue()
 """,
 }
 

@@ -28,11 +28,14 @@ from hlo_opt.cli.opt.outputs import with_outputs
 from hlo_opt.cli.opt.settings import Settings
 from hlo_opt.formats.table import FORMATS
 from hlo_opt.passes.framework.registry import PASSES, parse_passes
+from hlo_opt.units import parse_bytes
 
+_ADVISING = "advice", "advice-json", "html"
 _EXAMPLES = [
     "hlo-opt --passes=cse,schedule in.hlo -o out.hlo",
     "hlo-opt --passes=cse:layout-sensitive=true,dce --stats < in.hlo",
     "hlo-opt --emit=cost --emit=memory --device=h100 in.hlo",
+    "hlo-opt --emit=advice --fit=40GiB in.hlo",
     "hlo-opt --passes=schedule --limit=peak_bytes=80GiB --limit=count.all-gather=0 in.hlo",
     "hlo-opt --forbid=dtype=f64 --forbid='target=*callback*' in.hlo",
     "hlo-opt profile --emit=cost --group-by=function",
@@ -48,6 +51,12 @@ def _listed_passes(context: click.Context) -> str:
     from hlo_opt.reports.statistics import passes_table
 
     return passes_table().rstrip("\n")
+
+
+def _size(text: str) -> int:
+    if (size := parse_bytes(text)) is None:
+        raise ValueError(f"'{text}' is not a size such as 80GiB")
+    return size
 
 
 def _single(names: str, metavar: str, help: str) -> click.Option:
@@ -117,6 +126,7 @@ _OUTPUT = [
     flag("--mask-kernels", "Leave kernel payloads out of canonical text."),
     GROUP_BY,
     option("--top", "N", "How many rows a report has.", type=COUNT),
+    option("--fit", "SIZE", "Advice is then enough to fit this: 80GiB.", type=_size),
     _single("--device", "NAME|FILE", "Gives times, and says whether the module fits: h100."),
     _single("--assume", "FILE", "JSON with costs and trip counts that HLO lacks."),
     option("--devices", "N", "How many devices, where the module does not say.", type=COUNT),
@@ -194,6 +204,8 @@ def _run(
     _refuse_flags_that_need_another(settings, bool(limit or forbid), bool(tolerance))
     has_gates = bool(limit or forbid or settings.baseline)
     settings = with_outputs(settings, [*emit, "hlo-pbtxt"] if emit_proto else emit, path, has_gates)
+    if settings.fit is not None and not any(kind in _ADVISING for kind, _ in settings.emits):
+        raise click.UsageError("--fit needs --emit=advice, advice-json or html")
     outputs = [settings.baseline, settings.list_path, *(path for _, path in settings.emits)]
     refuse_overwriting([assume, device], outputs)
     refuse_overwriting(inputs or [STANDARD_STREAM], [settings.baseline])

@@ -327,6 +327,7 @@ def _show_after(name: str, step: int, module: Module, number: int, settings: Set
 
 def _emit(kind: str, path: str, analyses: Analyses, settings: Settings) -> Piece:
     to_terminal = path == STANDARD_STREAM and writing.stdout_is_terminal() and not settings.expect
-    view = View(settings.group_by, settings.top, to_terminal, settings.style, settings.mask_kernels)
+    how = settings.group_by, settings.top, to_terminal, settings.style, settings.mask_kernels
+    view = View(*how, settings.fit)
     result = KINDS[kind].emit(analyses, view)
     return Piece(kind, path, encode(result) if isinstance(result, str) else result)

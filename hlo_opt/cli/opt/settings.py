@@ -34,6 +34,7 @@ class Settings(NamedTuple):
     mask_kernels: bool
     group_by: str | None
     top: int | None
+    fit: int | None
     expect: str | None
     baseline: str | None
     update: bool

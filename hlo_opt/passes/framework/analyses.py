@@ -4,8 +4,9 @@ Users may edit a module in ways that it cannot notice. So whoever runs the passe
 object, and the pipeline empties it after each pass that changed anything.
 """
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from hlo_opt.diagnostics import Source, warn
 from hlo_opt.ir.module import Module
@@ -20,6 +21,8 @@ if TYPE_CHECKING:  # each is imported when it is first asked for, to keep the st
     from hlo_opt.memory.peak import Peak
     from hlo_opt.profiles.measurement import Measurement
     from hlo_opt.scheduling.expected_peak import Expected
+
+Result = TypeVar("Result")
 
 
 class Analyses:
@@ -47,6 +50,16 @@ class Analyses:
         for name, member in vars(Analyses).items():
             if isinstance(member, cached_property):
                 vars(self).pop(name, None)
+
+    def once(self, analysis: Callable[["Analyses"], Result]) -> Result:
+        """For an analysis that is built on passes, and so cannot be named here."""
+        if analysis not in self._others:
+            self._others[analysis] = analysis(self)
+        return cast("Result", self._others[analysis])
+
+    @cached_property
+    def _others(self) -> dict[object, Any]:
+        return {}
 
     @cached_property
     def partitioning(self) -> "Partitioning":

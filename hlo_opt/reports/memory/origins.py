@@ -140,6 +140,35 @@ class Origins:
                     buffers += [copy for copy in held if copy not in buffers]
                 yield place
 
+    def is_stack(self, value: int) -> bool:
+        """Whether a loop writes it slice by slice."""
+        return self._buffers.same_as.get(value, value) in self._stack_writes
+
+    def stacking_loop(self, array: LiveArray) -> ProgramPoint | None:
+        if array.value is None or not self.is_stack(array.value):
+            return None
+        write = self._stack_writes[self._buffers.same_as.get(array.value, array.value)]
+        caller = self._values.place(self._values.definers[write]).frame.caller
+        while caller and caller.instruction.opcode != "while":
+            caller = caller.frame.caller
+        return caller
+
+    def is_used_forward(self, array: LiveArray, loop: ProgramPoint) -> bool:
+        """Whether the forward pass reads it after that loop, as it does a scan's results."""
+        steps = self._readers.get(self._buffer_of(array.value or 0), ())
+        later = [self._values.place(point) for point in steps if point > loop.point]
+        return any(
+            self.trail_at(place).phase == "forward"
+            for place in later
+            if place.point not in loop.frame.points_under(loop.number)
+            and place.instruction.opcode not in IDLE_OPCODES
+        )
+
+    def values_of(self, array: LiveArray) -> list[int]:
+        """All that its buffer holds at one time or another."""
+        first = self._buffer_of(array.value or 0)
+        return [v for v, other in self._first_values.items() if other == first] or [first]
+
     def _writer(self, array: LiveArray) -> Origin:
         """Each output of a fusion without a name has a line of its own."""
         place, writer = array.place, array.place.instruction

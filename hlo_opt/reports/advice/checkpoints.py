@@ -1,0 +1,224 @@
+"""What `jax.checkpoint` does to a function, a line or a scope, as a plan of the planner's.
+
+Each call keeps only its inputs, and runs again just before the backward pass first needs it.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from hlo_opt.analysis.frameworks import HOW_TO_RECOMPUTE, JAX
+from hlo_opt.analysis.provenance import Provenance
+from hlo_opt.ir.graph import Instruction
+from hlo_opt.rematerialization.plan import Plan
+from hlo_opt.rematerialization.planner import Region
+from hlo_opt.reports.advice.changes import Change, Judge
+from hlo_opt.scheduling.search.view import BEFORE
+
+_MOST_PLANNED = 24  # of the parts that hold the most
+_MOST_JUDGED = 5  # of those, by what their plans save
+
+
+class Part(NamedTuple):
+    """Of a program: a function, one of its lines, or a scope."""
+
+    name: str | None
+    file: str | None = None  # None for a scope
+    line: int | None = None
+
+
+class Place(NamedTuple):
+    """Where a step is in a part."""
+
+    caller: Hashable
+    line: int = 0
+    end: tuple[int, int] = (0, 0)  # of its expression. Python evaluates in that order.
+
+
+class Call(NamedTuple):
+    """One run of a part."""
+
+    steps: list[int]
+    inner: set[int]  # the arrays that it does not return
+
+
+def checkpoints(judge: Judge) -> list[Change]:
+    planner = judge.search.planner
+    forwards = [_Forward(region, judge.analyses.provenance) for region in planner.given]
+    held: Counter[Part] = Counter()
+    for forward in forwards:
+        held.update(forward.saved_bytes())
+    # Of parts that have the same steps, the first is the outermost function.
+    changes: dict[Hashable, Change] = {}
+    for part, size in held.most_common():
+        steps = tuple([tuple(forward.places.get(part, ())) for forward in forwards])
+        if size >= judge.least_bytes and steps not in changes and len(changes) < _MOST_PLANNED:
+            changes[steps] = _change(part, forwards, judge.framework)
+    before = planner.peak(planner.given)
+    savings = [(before - planner.peak(judge.plans([c])), c) for c in changes.values()]
+    savings.sort(key=lambda pair: -pair[0])
+    return [change for saved, change in savings[:_MOST_JUDGED] if saved >= judge.least_bytes]
+
+
+def how_to_recompute(function: str | None, framework: str | None) -> str:
+    is_layer = framework == JAX and (function or "").endswith(".__call__")
+    return HOW_TO_RECOMPUTE[framework] + " (for a Flax module, nn.remat or nnx.remat)" * is_layer
+
+
+def short_name(function: str) -> str:
+    return function.rpartition("<locals>.")[2]
+
+
+class _Forward:
+    """The forward pass of one computation, and the parts of the program that its steps are in."""
+
+    def __init__(self, region: Region, provenance: Provenance) -> None:
+        self.region, self.steps = region, region.steps
+        steps = region.steps
+        self._makers = [[steps.makers[array] for array in read] for read in steps.reads]
+        self._readers: list[list[int]] = [[] for _ in steps.makers]  # by array
+        self._backward = {steps.end}
+        self.places: dict[Part, dict[int, Place]] = defaultdict(dict)
+        found: dict[int, dict[Part, Place]] = {}
+        for step, instruction in enumerate(steps.instructions):
+            read = steps.reads[step]
+            for array in read:
+                self._readers[array].append(step)
+            # XLA may run early what the backward pass makes of one array, such as its transpose.
+            is_marked = len(read) > 1 and provenance.phase(instruction) == "backward"
+            if is_marked or not self._backward.isdisjoint(self._makers[step]):
+                self._backward.add(step)
+                continue
+            found[step] = _places(instruction, provenance)
+            if not found[step] and read:  # a compiler's copy belongs to what it copies
+                found[step] = found.get(steps.makers[max(read, key=steps.sizes.__getitem__)], {})
+            for part, place in found[step].items():
+                self.places[part][step] = place
+        for array in steps.reads[steps.end]:
+            self._readers[array].append(BEFORE)
+
+    def saved_bytes(self) -> dict[Part, int]:
+        steps = self.steps
+        saved = [
+            sum(steps.sizes[a] for a in made if not self._backward.isdisjoint(self._readers[a]))
+            for made in steps.makes
+        ]
+        return {part: sum(map(saved.__getitem__, inside)) for part, inside in self.places.items()}
+
+    def calls(self, part: Part) -> tuple[list[Call], list[Place], bool]:
+        """Also the places of their steps, and whether they are trips of a loop inside the part."""
+        places = self.places.get(part, {})
+        rounds = self._rounds(places)
+        by_line = defaultdict(set)
+        for step, place in places.items():
+            by_line[place.caller, place.line].add(rounds[step])
+        repeated = [line for (_, line), seen in by_line.items() if len(seen) > 1]
+        is_loop = any(line > max(repeated) for _, line in by_line) if repeated else False
+        if is_loop:
+            places = {s: p for s, p in places.items() if min(repeated) <= p.line <= max(repeated)}
+        neighbours = defaultdict(list)
+        for step, place in places.items():
+            for maker in filter(places.__contains__, self._makers[step]):
+                if (rounds[maker], places[maker].caller) == (rounds[step], place.caller):
+                    neighbours[step].append(maker)
+                    neighbours[maker].append(step)
+        calls, seen = [], set()
+        for step in places:
+            if step not in seen:
+                seen.update(inside := _connected(step, neighbours))
+                calls.append(self._call(inside))
+        return calls, [*places.values()], is_loop
+
+    def _rounds(self, places: Mapping[int, Place]) -> dict[int, int]:
+        """Calls from one line have the same stack. A new one starts where the lines go back."""
+
+        def goes_back(maker: int, step: int) -> bool:
+            before, now = places[maker], places[step]
+            return before.caller == now.caller and now.end < before.end
+
+        rounds: dict[int, int] = {}
+        for step in places:
+            earlier = [rounds[m] + goes_back(m, step) for m in self._makers[step] if m in places]
+            rounds[step] = max(earlier, default=0)
+        # What no earlier call feeds, such as a dropout mask, belongs to the call that reads it.
+        for step in reversed([*places]):
+            readers = [r for a in self.steps.makes[step] for r in self._readers[a] if r in places]
+            rounds[step] = min([rounds[r] - goes_back(step, r) for r in readers] or [rounds[step]])
+        return rounds
+
+    def _call(self, inside: set[int]) -> Call:
+        repeatable = sorted(filter(self.steps.may_repeat.__getitem__, inside))
+        inner = {
+            array
+            for step in repeatable
+            for array in self.steps.makes[step]
+            if all(r in inside or r in self._backward for r in self._readers[array])
+        }
+        return Call(repeatable, inner)
+
+    def repeated(self, calls: Sequence[Call], plan: Plan) -> Plan:
+        added: dict[int, list[int]] = defaultdict(list)
+        for call in calls:
+            reads = [p for array in call.inner for copy in plan.copies[array] for p in copy.reads]
+            if late := [p for p in reads if plan.sequence[p] in self._backward]:
+                # All of the call has run by then, unless XLA has put some of it off.
+                done = [s for s in call.steps if self._first_run(plan, s) < min(late)]
+                added[min(late)] += done
+        return plan.changed({position: sorted(steps) for position, steps in added.items()}, set())
+
+    def _first_run(self, plan: Plan, step: int) -> int:
+        copies = [copy for array in self.steps.makes[step] for copy in plan.copies[array][:1]]
+        return copies[0].start if copies else len(plan.sequence)
+
+
+def _connected(start: int, neighbours: Mapping[int, list[int]]) -> set[int]:
+    found, waiting = {start}, [start]
+    for step in waiting:
+        waiting += [other for other in neighbours.get(step, ()) if other not in found]
+        found.update(neighbours.get(step, ()))
+    return found
+
+
+def _places(instruction: Instruction, provenance: Provenance) -> dict[Part, Place]:
+    """By its call stack; or by its scopes, where the metadata has no functions."""
+    stack, found = provenance.stack(instruction)[::-1], dict[Part, Place]()
+    if any(frame.function for frame in stack):
+        for depth, frame in enumerate(stack):
+            place = Place(tuple(stack[:depth]), frame.line or 0, frame.end)
+            found.setdefault(Part(frame.function, frame.file), place)
+        found[Part(frame.function, frame.file, frame.line)] = place
+        return found
+    scope = provenance.trail(instruction).scope
+    for depth in range(1, len(scope) + 1):
+        found[Part(re.sub(r"\d+", "*", "/".join(scope[:depth])))] = Place(scope[:depth])
+    return found
+
+
+def _change(part: Part, forwards: Sequence[_Forward], framework: str | None) -> Change:
+    repeats, lines, is_loop = {}, set[int](), False
+    for forward in forwards:
+        calls, places, loops = forward.calls(part)
+        if calls:
+            repeats[forward.region] = partial(forward.repeated, calls)
+        lines.update(place.line for place in places)
+        is_loop |= loops
+    how = how_to_recompute(part.name, framework)
+    if part.file is None:
+        text = f"Recompute each {part.name} in the backward pass: wrap it in {how}."
+        return Change("recompute", text, repeats=repeats)
+    first, last, name = min(lines), max(lines), short_name(part.name or "its function")
+    source = f"{part.file}:{first}"
+    if part.line or is_loop:
+        what = f"line {first}" if first == last else f"lines {first} to {last}"
+        text = (
+            f"Recompute {what} of {name} in the backward pass: move that work into a function,"
+            f" and wrap it in {HOW_TO_RECOMPUTE[framework]}."
+        )
+    else:
+        text = (
+            f"Recompute {name} in the backward pass: wrap it in {how}."
+            " If it is a loop over layers, wrap the loop's body."
+        )
+    return Change("recompute", text, source, part.name, repeats)

@@ -1,0 +1,110 @@
+"""Chooses among the changes: all that are worth making, or enough to fit a size."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from hlo_opt.analysis.frameworks import HOW_TO_RECOMPUTE
+from hlo_opt.passes.framework.analyses import Analyses
+from hlo_opt.reports.advice import waste
+from hlo_opt.reports.advice.changes import Change, Effect, Judge, needed_bytes
+from hlo_opt.reports.advice.checkpoints import checkpoints
+from hlo_opt.reports.advice.frontier import Floor, Point, floor, frontier
+from hlo_opt.reports.advice.scans import scan_bodies
+
+_LEAST_TIME = 0.01  # a change that saves no memory is listed if it saves this share of the time
+
+
+class Piece(NamedTuple):
+    change: Change
+    effect: Effect
+
+
+class Advice:
+    """Each part is worked out when it is first asked for."""
+
+    def __init__(self, analyses: Analyses) -> None:
+        self.needed = needed_bytes(analyses)
+        self._judge = Judge(analyses)
+
+    @cached_property
+    def changes(self) -> list[Piece]:
+        """Each with what it saves alone, the largest saving first."""
+        judge = self._judge
+        kinds = waste.donations, waste.copies, waste.paddings, scan_bodies, checkpoints
+        pieces = [Piece(change, judge.effect([change])) for kind in kinds for change in kind(judge)]
+        return _largest_first(
+            [
+                Piece(change, effect._replace(saves_bytes=max(effect.saves_bytes, 0)))
+                for change, effect in pieces
+                if effect.saves_bytes >= judge.least_bytes
+                or (change.kind == "copy" and effect.extra_time <= -_LEAST_TIME)
+            ]
+        )
+
+    @cached_property
+    def frontier(self) -> list[Point]:
+        return frontier(self._judge)
+
+    @cached_property
+    def floor(self) -> Floor:
+        savings = [e.saves_bytes for change, e in self.changes if change.kind == "recompute"]
+        return floor(self._judge, self.needed - max([self.frontier[-1].saves_bytes, *savings]))
+
+    def pieces(self, fit: int | None) -> list[Piece]:
+        if fit is not None:
+            return self._enough_for(fit)
+        if any(piece.change.kind == "recompute" for piece in self.changes):
+            return self.changes
+        # The metadata shows no call to wrap, so name the lines that the planner chooses.
+        points = [point for point in self.frontier if point.sources]
+        return _largest_first([*self.changes, *map(self._lines, points[-1:])])
+
+    def _enough_for(self, fit: int) -> list[Piece]:
+        """Each with what it saves on top of those chosen before it, so that the savings add up."""
+        wanted, total = self.needed - fit, Effect(0, 0.0, None)
+        chosen: list[Piece] = []
+        left = [piece.change for piece in self.changes]
+        while total.saves_bytes < wanted and left:
+            made = [piece.change for piece in chosen]
+            if made:
+                options = [Piece(change, self._judge.effect([*made, change])) for change in left]
+            else:
+                options = self.changes
+            least = total.saves_bytes + min(self._judge.least_bytes, wanted - total.saves_bytes)
+            options = [option for option in options if option.effect.saves_bytes >= least]
+            if not options:
+                break
+            enough = [option for option in options if option.effect.saves_bytes >= wanted]
+            if enough:
+                change, effect = min(enough, key=lambda option: option.effect.extra_time)
+            else:
+                change, effect = _largest_first(options)[0]
+            more = effect.saves_bytes - total.saves_bytes
+            time = round(effect.extra_time - total.extra_time, 4)
+            chosen.append(Piece(change, Effect(more, time, effect.next_peak)))
+            total, left = effect, [other for other in left if other is not change]
+        if total.saves_bytes < wanted and (points := self._points_within(wanted)):
+            return [self._hook(points[0], fit)]
+        return _largest_first(chosen)
+
+    def _points_within(self, wanted: int) -> list[Point]:
+        return [point for point in self.frontier if point.saves_bytes >= wanted]
+
+    def _lines(self, point: Point) -> Piece:
+        text = (
+            f"Recompute what {', '.join(point.sources)} make where it is used again, as"
+            f" rematerialize does: see {HOW_TO_RECOMPUTE[self._judge.framework]}."
+        )
+        change = Change("recompute", text, point.sources[0])
+        return Piece(change, Effect(point.saves_bytes, point.extra_time, None))
+
+    def _hook(self, point: Point, fit: int) -> Piece:
+        text = (
+            "No change to the source that was tried is enough, but rematerialize is:"
+            f" in JAX, call hlo_opt.jax.install(memory_limit={fit})."
+        )
+        return Piece(Change("recompute", text), Effect(point.saves_bytes, point.extra_time, None))
+
+
+def _largest_first(pieces: list[Piece]) -> list[Piece]:
+    return sorted(pieces, key=lambda piece: (-piece.effect.saves_bytes, piece.effect.extra_time))
