@@ -25,12 +25,13 @@ from_proto(data, *, verify=True, schedule_of=None)
 cost(module, *, device=None, assume=None, profile=None, step_time=None, any_platform=False, \
 group_by=None, top=None)
 memory(module, *, device=None, group_by=None, top=None)
+advice(module, *, fit=None, device=None, assume=None)
 diff(old, new, *, group_by=None, top=None, module=None, dump_stage=None, mask_kernels=False, \
 allow_unknown=False)
 check(module, *, limits=None, forbid=None, baseline=None, tolerance=None, expect=None, \
 update=False, allow_unknown=False, assume=None, style='canonical', mask_kernels=False, top=None)
 evaluate(module, *arrays, seed=0, max_iterations=100000)
-jax.install(*, effort=2)
+jax.install(*, memory_limit=None, slowdown=None, passes=None, platforms=None, effort=2)
 jax.uninstall()
 Builder(computation='main', *, before=None)
 Builder.parameter(shape, **keywords)
@@ -79,7 +80,7 @@ def error_of(text):
 def test_the_names():
     names = {call.split("(")[0].split(".")[0] for call in CALLS} - {"jax"} | OTHER_NAMES
     assert sorted(hlo_opt.__all__) == dir(hlo_opt) == sorted(names)
-    assert hlo_opt.jax.__all__ == ["install", "uninstall"]
+    assert hlo_opt.jax.__all__ == ["Compile", "Hook", "install", "uninstall"]
     assert [name for name in names if f"`{name}" not in MANUAL] == []
     # Type checkers read the imports, and Python the table beside them.
     imports = ast.walk(ast.parse(inspect.getsource(hlo_opt)))

@@ -36,8 +36,9 @@ def test_the_block(steps, expected):
     assert block(kernels(*steps)) == expected
 
 
-def test_a_gpu_aligns_to_256_bytes():
-    assert block(kernels(("a", 65), ("b", 1), ("r", 4, "a", "b"), platform="gpu")) == 256 + 1
+def test_a_gpu_aligns_to_256_bytes_and_has_a_margin():
+    module = kernels(("a", 65), ("b", 1), ("r", 4, "a", "b"), platform="gpu")
+    assert block(module) == 256 + 1 + 1024
 
 
 def test_a_tpu_puts_no_temporary_into_an_output():

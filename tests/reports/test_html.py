@@ -18,7 +18,7 @@ from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.html import page as page_module
 from hlo_opt.reports.html.charts import HEIGHT, WIDTH, frontier, sampled_steps, timeline
 from hlo_opt.reports.html.live_rows import LiveRows
-from hlo_opt.reports.html.page import html_page
+from hlo_opt.reports.html.page import html_page, page_with
 from hlo_opt.reports.memory.origins import Origins
 from hlo_opt.reports.view import GROUP_KEYS, View
 from hlo_opt.units import format_bytes
@@ -61,7 +61,7 @@ class Page(HTMLParser):
 
 
 def page_of(text, device=None, advice=None, **view):
-    return html_page(Analyses(hlo_opt.parse(text), device=device), View(**view), advice)
+    return page_with(Analyses(hlo_opt.parse(text), device=device), View(**view), advice)
 
 
 def section(page, name):

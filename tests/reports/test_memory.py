@@ -123,7 +123,7 @@ def test_an_output_overwrites_a_dying_temporary():
     assert report("output_in_place")["peak_bytes"] == pytest.approx(1 << 20, abs=1024)
 
 
-@pytest.mark.parametrize(("size", "fits"), [(159_121_412, True), (159_121_411, False)])
+@pytest.mark.parametrize(("size", "fits"), [(159_121_592, True), (159_121_591, False)])
 def test_whether_it_fits(size, fits, tmp_path):
     assert report("scan_residuals", device={"memory_bytes": size})["fits"] is fits
     (device := tmp_path / "chip.json").write_text(json.dumps({"memory_bytes": size}))

@@ -9,6 +9,7 @@ from hlo_opt.ir.module import Module
 from hlo_opt.ir.shapes import Shape, array_shape
 from hlo_opt.memory.dataflow import ProgramPoint, flatten
 from hlo_opt.memory.peak import LiveArray
+from hlo_opt.memory.sizes import stored_bytes
 from hlo_opt.reports.advice.changes import Change, Judge, with_nodes
 from hlo_opt.reports.advice.checkpoints import how_to_recompute, short_name
 from hlo_opt.reports.memory.origins import SAVED
@@ -61,9 +62,9 @@ def _change(judge: Judge, loop: ProgramPoint, stacks: Sequence[LiveArray]) -> Ch
 
 def _carried_bytes(judge: Judge, loop: ProgramPoint) -> int:
     """Of the state that each trip replaces."""
-    peak = judge.analyses.peak
-    state = flatten(loop.frame.held[loop.number])
-    return sum(peak.footprint.sizes[v] for v in state if not judge.origins.is_stack(v))
+    model, is_stack = judge.analyses.peak.model, judge.origins.is_stack
+    state = [v for v in flatten(loop.frame.held[loop.number]) if v not in model.buffers.same_as]
+    return sum(stored_bytes(model.values.shapes[value]) for value in state if not is_stack(value))
 
 
 def _body(judge: Judge, loop: ProgramPoint, stacks: Sequence[LiveArray]) -> StackFrame | None:

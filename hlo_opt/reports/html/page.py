@@ -13,6 +13,7 @@ import jinja2
 from hlo_opt.diagnostics import printable
 from hlo_opt.memory.peak import IDLE, UnboundedError
 from hlo_opt.passes.framework.analyses import Analyses
+from hlo_opt.reports.advice.document import AdviceReport
 from hlo_opt.reports.cost.collectives import collective_rows, costliest_first
 from hlo_opt.reports.cost.groups import Group, choose_groups, merged, ranked_by
 from hlo_opt.reports.cost.sentences import time_in_words
@@ -36,7 +37,16 @@ DEFAULT_ROWS = 12  # in sight; the rest opens on a click
 MOST_LISTED = 4000  # rows of cost, and arrays. Smaller ones are summed, to keep the file small
 
 
-def html_page(analyses: Analyses, view: View, advice: Mapping[str, Any] | None = None) -> str:
+def html_page(analyses: Analyses, view: View) -> str:
+    try:
+        is_followed = not analyses.peak.is_summarized
+    except UnboundedError:
+        is_followed = False
+    advice = AdviceReport(analyses, view.fit).to_dict() if is_followed else None
+    return page_with(analyses, view, advice)
+
+
+def page_with(analyses: Analyses, view: View, advice: Mapping[str, Any] | None) -> str:
     """`advice` is the `advice-json` document."""
     head, rows = document_head(analyses), view.top or DEFAULT_ROWS
     listed, capacity = max(rows, MOST_LISTED), capacity_of(analyses)
@@ -127,7 +137,7 @@ def _advice(document: Mapping[str, Any], capacity: int | None) -> dict[str, Any]
     frontier, floor = document["frontier"], document.get("floor_bytes")
     plans = [(p["peak_bytes"], p["extra_time"]) for p in frontier if p["extra_time"] is not None]
     return {
-        "peak_bytes": document["peak_bytes"],
+        "peak_bytes": frontier[0]["peak_bytes"],
         "changes": document["advice"],
         "plans": plans,
         "lowest": frontier[-1] if len(frontier) > 1 else None,

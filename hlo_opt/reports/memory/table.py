@@ -38,6 +38,8 @@ _ROWS = 4
 _COLUMNS = 64
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _WORTH_A_REMARK = 50  # a fiftieth of the peak
+_MOST_ADVISED = 8000  # instructions. For more, advice would take most of the report's time
+_LEAST_ADVISED = 1 << 20  # bytes
 
 
 def memory_table(analyses: Analyses, view: View) -> str:
@@ -64,7 +66,17 @@ def memory_parts(analyses: Analyses, view: View, width: int = sys.maxsize) -> li
         "\n".join(plot(peak.usage, peak.moment[0])),
         _table(groups, key, origins, width),
         *map(printable, remarks),
+        *map(printable, _first_advice(analyses)),
     ]
+
+
+def _first_advice(analyses: Analyses) -> Iterator[str]:
+    if analyses.module.instruction_count > _MOST_ADVISED or analyses.peak.is_summarized:
+        yield "For what to change, run with --emit=advice."
+    elif analyses.peak.bytes >= _LEAST_ADVISED:
+        from hlo_opt.reports.advice.table import first_in_one_line
+
+        yield first_in_one_line(analyses)
 
 
 def _summary(peak: Peak, live_arrays: Sequence[LiveArray], origins: Origins) -> Iterator[str]:
