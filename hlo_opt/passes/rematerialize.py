@@ -9,6 +9,7 @@ from hlo_opt.ir.copying import copy_module, take_over
 from hlo_opt.ir.metadata import Metadata
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.schedule import HloSchedule
+from hlo_opt.memory.sizes import space_name
 from hlo_opt.passes.call_inliner import CallInliner
 from hlo_opt.passes.dce import Dce
 from hlo_opt.passes.flatten_call_graph import FlattenCallGraph
@@ -121,6 +122,9 @@ def _shortfall(analyses: Analyses, limit: int, extra_time: float, slowdown: floa
         f" {source(array.place.instruction) or '%' + array.place.instruction.name}"
         for array in temporaries[:_NAMED_ARRAYS]
     ]
-    return problem + f". The largest temporaries at the peak are {', '.join(largest)}" * bool(
-        largest
-    )
+    if largest:
+        problem += f". The largest temporaries at the peak are {', '.join(largest)}"
+    for space in peak.other_spaces:
+        name = space_name(space, analyses.module.platform)
+        problem += f". What reads or writes {name} is not recomputed"
+    return problem

@@ -132,7 +132,7 @@ class Planner:
         With a low `sharpness`, an array that stays away for long is preferred more.
         """
         best, lowest, misses = plans, self._excess(plans, target), 0
-        for lower in self._descent(plans, target, sharpness):
+        for lower in self.descent(plans, target, sharpness):
             excess = self._excess(lower, target)
             misses += 1
             if excess < lowest:
@@ -158,7 +158,8 @@ class Planner:
         profiles = [usage.during for usage in self._usages(plans).values()]
         return max(map(np.max, profiles)), sum(np.maximum(p - target, 0).sum() for p in profiles)
 
-    def _descent(self, plans: Plans, target: float, sharpness: int) -> Iterator[Plans]:
+    def descent(self, plans: Plans, target: float, sharpness: int) -> Iterator[Plans]:
+        """The plans after each round. Not each is lower than the last."""
         price, rounds, is_stuck = self._first_price(), 0, False
         budget = _LEAST_CHAINS + _CHAINS_PER_STEP * sum(region.steps.end + 1 for region in plans)
         histories = {region: History() for region in plans}

@@ -17,6 +17,7 @@ from hlo_opt.rematerialization.versions import Version
 
 _SHARPNESSES = 4, 16, 1
 _TRIES = 5  # for each sharpness
+_QUICK_ROUNDS, _QUICK_PARTS = 8, 40  # so many rounds must gain one part in so many of the peak
 _CLOSE_PARTS = 100  # a result within one part in this many of the temporaries is close enough
 
 
@@ -78,16 +79,20 @@ class Search:
         return self.within(int(self._besides + peak * (1 + 2 / _CLOSE_PARTS)), _SHARPNESSES[:1])
 
     def descent(self, points: int) -> Iterator[Version]:
-        """Results at even steps from the present peak down, as far as a quick search gets."""
+        """Results at even steps from the present peak down, for as long as it falls quickly."""
         planner = self.planner
-        high = planner.peak(planner.given)
-        for point in range(1, points + 1):
-            target = high + (planner.floor - high) * point / points
-            plans = self.plans(target, _SHARPNESSES[0])
-            peak = planner.peak(plans)
-            yield self.judged(planner.pruned(plans, peak) if peak > target else plans, peak)
-            if peak > target:
-                return
+        passed = [self._start]
+        peaks = [planner.peak(self._start)]
+        least = planner.peak(planner.given) / _QUICK_PARTS
+        for plans in planner.descent(self._start, planner.floor, _SHARPNESSES[0]):
+            passed.append(plans)
+            peaks.append(min(planner.peak(plans), peaks[-1]))
+            if len(peaks) > _QUICK_ROUNDS and peaks[-1 - _QUICK_ROUNDS] - peaks[-1] < least:
+                break
+        step = (planner.peak(planner.given) - peaks[-1]) / points
+        for target in [peaks[-1] + step * n for n in reversed(range(points if step > 0 else 0))]:
+            plans = next(p for p, peak in zip(passed, peaks, strict=True) if peak <= target)
+            yield self.judged(planner.pruned(plans, target), target)
 
     def as_slow_as(self, seconds: float) -> Iterator[Version]:
         """Results that come closer and closer to taking that long. Any may take longer."""

@@ -64,6 +64,9 @@ class Judge:
         after = Analyses(module, device=self.device)
         seconds = self.search.planner.extra_seconds(plans) + sum(c.seconds for c in changes)
         saved = self.needed - needed_bytes(after)
+        if self.analyses.peak.other_spaces:  # a compiler would spill what no longer fits there
+            spaces = [sum(a.peak.other_spaces.values()) for a in (self.analyses, after)]
+            saved -= max(spaces[1] - spaces[0], 0)
         return Effect(saved, self.share_of_time(seconds), _place_of_peak(after))
 
     def share_of_time(self, seconds: float) -> float:
@@ -81,7 +84,9 @@ def _place_of_peak(analyses: Analyses) -> str | None:
         return None
     running = analyses.peak.moment[1].instruction
     trail = analyses.provenance.trail(running)
-    return (trail.source or f"%{running.name}") + f" ({trail.phase})" * bool(trail.phase)
+    return (trail.source or f"%{running.name.partition('.remat')[0]}") + f" ({trail.phase})" * bool(
+        trail.phase
+    )
 
 
 def with_nodes(shape: Shape, nodes: Sequence[Shape]) -> Shape:

@@ -17,7 +17,7 @@ from hlo_opt.rematerialization.planner import Region
 from hlo_opt.reports.advice.changes import Change, Judge
 from hlo_opt.scheduling.search.view import BEFORE
 
-_MOST_PLANNED = 24  # of the parts that hold the most
+_MOST_PLANNED = 40  # of the parts that hold the most
 _MOST_JUDGED = 5  # of those, by what their plans save
 
 
@@ -44,18 +44,30 @@ class Call(NamedTuple):
     inner: set[int]  # the arrays that it does not return
 
 
+class Calls(NamedTuple):
+    """Of one part, in one computation."""
+
+    calls: list[Call]
+    lines: set[int]
+    is_loop: bool  # whether they are the trips of a loop inside the part
+
+
 def checkpoints(judge: Judge) -> list[Change]:
     planner = judge.search.planner
     forwards = [_Forward(region, judge.analyses.provenance) for region in planner.given]
     held: Counter[Part] = Counter()
     for forward in forwards:
         held.update(forward.saved_bytes())
-    # Of parts that have the same steps, the first is the outermost function.
+    # Of parts that have the same calls, the first is the outermost function.
     changes: dict[Hashable, Change] = {}
-    for part, size in held.most_common():
-        steps = tuple([tuple(forward.places.get(part, ())) for forward in forwards])
-        if size >= judge.least_bytes and steps not in changes and len(changes) < _MOST_PLANNED:
-            changes[steps] = _change(part, forwards, judge.framework)
+    for part, size in held.most_common(_MOST_PLANNED):
+        if size >= judge.least_bytes and not (part.name or "").endswith("<lambda>"):
+            found = [forward.calls(part) for forward in forwards]
+            key = tuple([tuple([tuple(call.steps) for call in each.calls]) for each in found])
+            if key not in changes:
+                changes[key] = _change(
+                    part, dict(zip(forwards, found, strict=True)), judge.framework
+                )
     before = planner.peak(planner.given)
     savings = [(before - planner.peak(judge.plans([c])), c) for c in changes.values()]
     savings.sort(key=lambda pair: -pair[0])
@@ -100,15 +112,15 @@ class _Forward:
             self._readers[array].append(BEFORE)
 
     def saved_bytes(self) -> dict[Part, int]:
-        steps = self.steps
+        """By part: the arrays that it leaves to the backward pass, or to a copy made for it."""
+        steps, first = self.steps, min(self._backward)
         saved = [
-            sum(steps.sizes[a] for a in made if not self._backward.isdisjoint(self._readers[a]))
+            sum(steps.sizes[a] for a in made if max(self._readers[a], default=0) >= first)
             for made in steps.makes
         ]
         return {part: sum(map(saved.__getitem__, inside)) for part, inside in self.places.items()}
 
-    def calls(self, part: Part) -> tuple[list[Call], list[Place], bool]:
-        """Also the places of their steps, and whether they are trips of a loop inside the part."""
+    def calls(self, part: Part) -> Calls:
         places = self.places.get(part, {})
         rounds = self._rounds(places)
         by_line = defaultdict(set)
@@ -129,7 +141,7 @@ class _Forward:
             if step not in seen:
                 seen.update(inside := _connected(step, neighbours))
                 calls.append(self._call(inside))
-        return calls, [*places.values()], is_loop
+        return Calls(calls, {place.line for place in places.values()}, is_loop)
 
     def _rounds(self, places: Mapping[int, Place]) -> dict[int, int]:
         """Calls from one line have the same stack. A new one starts where the lines go back."""
@@ -149,7 +161,9 @@ class _Forward:
         return rounds
 
     def _call(self, inside: set[int]) -> Call:
-        repeatable = sorted(filter(self.steps.may_repeat.__getitem__, inside))
+        repeatable = [
+            step for step in sorted(inside) if _is_recomputed(self.steps.instructions[step])
+        ]
         inner = {
             array
             for step in repeatable
@@ -171,6 +185,17 @@ class _Forward:
     def _first_run(self, plan: Plan, step: int) -> int:
         copies = [copy for array in self.steps.makes[step] for copy in plan.copies[array][:1]]
         return copies[0].start if copies else len(plan.sequence)
+
+
+def _is_recomputed(instruction: Instruction) -> bool:
+    """The program is compiled afresh, so this is more than `rematerialize` may clone."""
+    is_array_only = all(leaf.is_array for leaf in instruction.shape.leaves())
+    return is_array_only and instruction.opcode not in (
+        "call",
+        "conditional",
+        "opt-barrier",
+        "while",
+    )
 
 
 def _connected(start: int, neighbours: Mapping[int, list[int]]) -> set[int]:
@@ -196,14 +221,10 @@ def _places(instruction: Instruction, provenance: Provenance) -> dict[Part, Plac
     return found
 
 
-def _change(part: Part, forwards: Sequence[_Forward], framework: str | None) -> Change:
-    repeats, lines, is_loop = {}, set[int](), False
-    for forward in forwards:
-        calls, places, loops = forward.calls(part)
-        if calls:
-            repeats[forward.region] = partial(forward.repeated, calls)
-        lines.update(place.line for place in places)
-        is_loop |= loops
+def _change(part: Part, found: Mapping[_Forward, Calls], framework: str | None) -> Change:
+    repeats = {f.region: partial(f.repeated, each.calls) for f, each in found.items() if each.calls}
+    lines = {line for each in found.values() for line in each.lines}
+    is_loop = any(each.is_loop for each in found.values())
     how = how_to_recompute(part.name, framework)
     if part.file is None:
         text = f"Recompute each {part.name} in the backward pass: wrap it in {how}."

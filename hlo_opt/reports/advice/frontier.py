@@ -28,7 +28,7 @@ class Floor(NamedTuple):
 
 def frontier(judge: Judge) -> list[Point]:
     """From the module as it is to the lowest. No later point is both lower and faster."""
-    found = [_point(judge, version) for version in judge.rematerializer.frontier()]
+    found = [point_of(judge, version) for version in judge.rematerializer.frontier()]
     points: list[Point] = []
     for point in sorted(found, key=lambda point: (-point.saves_bytes, point.extra_time)):
         is_faster = not points or point.extra_time < points[-1].extra_time
@@ -37,7 +37,7 @@ def frontier(judge: Judge) -> list[Point]:
     return [Point(0, 0.0, []), *reversed(points)]
 
 
-def _point(judge: Judge, version: Version) -> Point:
+def point_of(judge: Judge, version: Version) -> Point:
     analyses, sizes = Analyses(version.module, device=judge.device), Counter[str]()
     for computation in version.module.computations:
         for instruction in computation:

@@ -8,7 +8,7 @@ from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.advice import waste
 from hlo_opt.reports.advice.changes import Change, Effect, Judge, needed_bytes
 from hlo_opt.reports.advice.checkpoints import checkpoints
-from hlo_opt.reports.advice.frontier import Floor, Point, floor, frontier
+from hlo_opt.reports.advice.frontier import Floor, Point, floor, frontier, point_of
 from hlo_opt.reports.advice.scans import scan_bodies
 
 _LEAST_TIME = 0.01  # a change that saves no memory is listed if it saves this share of the time
@@ -25,6 +25,7 @@ class Advice:
     def __init__(self, analyses: Analyses) -> None:
         self.needed = needed_bytes(analyses)
         self._judge = Judge(analyses)
+        self._fitting: dict[int, list[Piece]] = {}
 
     @cached_property
     def changes(self) -> list[Piece]:
@@ -52,7 +53,9 @@ class Advice:
 
     def pieces(self, fit: int | None) -> list[Piece]:
         if fit is not None:
-            return self._enough_for(fit)
+            if fit not in self._fitting:
+                self._fitting[fit] = self._enough_for(fit)
+            return self._fitting[fit]
         if any(piece.change.kind == "recompute" for piece in self.changes):
             return self.changes
         # The metadata shows no call to wrap, so name the lines that the planner chooses.
@@ -83,12 +86,13 @@ class Advice:
             time = round(effect.extra_time - total.extra_time, 4)
             chosen.append(Piece(change, Effect(more, time, effect.next_peak)))
             total, left = effect, [other for other in left if other is not change]
-        if total.saves_bytes < wanted and (points := self._points_within(wanted)):
-            return [self._hook(points[0], fit)]
+        if total.saves_bytes < wanted and fit > self.floor.bytes:
+            judge = self._judge
+            limit = judge.given.peak_bytes * fit // judge.needed
+            point = point_of(judge, judge.rematerializer.within(limit))
+            if point.saves_bytes >= wanted:
+                return [self._hook(point, fit)]
         return _largest_first(chosen)
-
-    def _points_within(self, wanted: int) -> list[Point]:
-        return [point for point in self.frontier if point.saves_bytes >= wanted]
 
     def _lines(self, point: Point) -> Piece:
         text = (
