@@ -53,10 +53,17 @@ def outcome(function, *arguments):
         return "error", error.message
 
 
+def contents(literal):
+    """A hidden literal equals only itself, so two readings are compared by what they hold."""
+    held = literal.contents
+    return literal.shape, [*map(contents, held)] if isinstance(held, tuple) else held
+
+
 def meaning(parse, rule, text):
     value = parse(rule, text)
     if rule == "literal":  # the two may group the elements differently
-        return [outcome(read_literal, syntax.parse("shape", s), value) for s in LITERAL_SHAPES]
+        shapes = [syntax.parse("shape", shape) for shape in LITERAL_SHAPES]
+        return [outcome(lambda s: contents(read_literal(s, value)), shape) for shape in shapes]
     if rule in ("backend_config", "frontend_attributes"):  # the grammar also says where it stands
         return value[1]
     if rule == "metadata" and parse is not syntax.parse:  # it is checked now, and decoded later
