@@ -12,11 +12,14 @@ import hlo_opt
 @cache
 def report(name):
     """Without its rows, once they are found to add up."""
-    document = hlo_opt.cost(hlo_opt.load(corpus_file(name)), device="h100").to_dict()
+    document = hlo_opt.cost(corpus_file(name), device="h100", any_platform=True).to_dict()
     rows = document.pop("instructions")
     for figure, total in document["totals"].items():
-        added = sum(row[figure] for row in rows)
-        assert added == (pytest.approx(total) if figure == "optimal_seconds" else total)
+        amounts = [row[figure] for row in rows]
+        if total is None:
+            assert set(amounts) == {None}
+        else:
+            assert sum(amounts) == (pytest.approx(total) if figure.endswith("seconds") else total)
     return document
 
 
