@@ -22,9 +22,9 @@ _DUMPED = re.compile(
     rf"{_STEM}\.(?:[\w.]*?_)??(?P<stage>before|after)_optimizations"
     rf"\.(?P<ending>{_any_of(_ENDINGS)}){_PACKED}"
 )
-# XLA writes one for each run of a module.
+# XLA writes one for each run of a module. A run's number may be a random one, with a sign.
 _SNAPSHOT = re.compile(
-    rf"{_STEM}\.(?:snapshot\.\d+|(?:execution_\d+\.)?hlo_(?P<before>unoptimized)_snapshot)"
+    rf"{_STEM}\.(?:snapshot\.-?\d+|(?:execution_\d+\.)?hlo_(?P<before>unoptimized)_snapshot)"
     rf"\.(?:pb|pbtxt|txt){_PACKED}"
 )
 _ENDINGS_IN_SUBFOLDERS = [ending for row in FORMATS.values() for ending in row.nested_endings]
@@ -159,7 +159,7 @@ def _dumped(folder: str, files: list[str]) -> list[File]:
 
 
 def _snapshots(folder: str, files: list[str]) -> list[File]:
-    """The first run of each module."""
+    """One run of each module: the first, if their numbers tell."""
     firsts: dict[tuple[str, str], File] = {}
     for match in filter(None, map(_SNAPSHOT.fullmatch, files)):
         stage = "before" if match["before"] else "after"

@@ -89,3 +89,10 @@ def test_hlo_reduce_starts_from_the_arguments(dumps, tmp_path):
     assert hlo_opt_command(*arguments, entry_point="reduce", cwd=tmp_path).returncode == 0
     with np.load(tmp_path / "small.npz") as saved:
         assert saved["arr_0"].tolist() == [[3] * 4, [12] * 4]
+
+
+@pytest.mark.parametrize("run", [7, -1403891685])
+def test_a_folder_gives_a_snapshot_whatever_its_number(dumps, tmp_path, run):
+    path = tmp_path / f"module_0000.jit_f.snapshot.{run}.pb"
+    path.write_bytes(snapshot_in(dumps / "compiled").read_bytes())
+    assert hlo_opt.load(tmp_path).name == "jit_f"
