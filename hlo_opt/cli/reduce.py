@@ -90,12 +90,12 @@ def _run(
         words = [] if command is None else words_of(command)
     if arguments is not None and not (mismatch or saved or INPUTS in (command or "")):
         raise click.UsageError(f"--input needs --mismatch, --save-inputs, or {INPUTS} in the test")
-    writing.refuse_overwriting([path, arguments, *words], [target, saved])
+    writing.refuse_overwriting([arguments, *words], [target, saved])
     _prepare_process()
     with reporting(on_error=lambda: sys.exit(TROUBLE)), ExitStack() as stack:
         for word in sorted(_SHELL_WORDS.intersection(words))[:1]:
             warn(f"no shell runs the test, so it gets '{word}' as an argument; use a script")
-        module = read_module(path, True)
+        module = read_module(path, True, [target, saved])
         start = Candidate(
             module, lambda: given_arguments(module, arguments) or seeded_arguments(module, seed)
         )

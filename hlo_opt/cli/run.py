@@ -78,9 +78,9 @@ def _run(
     if target == "":
         raise click.UsageError("the path of -o is empty")
     require_writable(target or "")
-    refuse_overwriting([path, arguments], [target])
+    refuse_overwriting([arguments], [target])
     with reporting(on_error=lambda: sys.exit(BAD_INPUT)):
-        module = read_module(path, not no_verify)
+        module = read_module(path, not no_verify, [target])
         generator = np.random.default_rng(seed)
 
         def arrays() -> list[Array]:

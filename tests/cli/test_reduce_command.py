@@ -89,6 +89,13 @@ def test_an_interrupt_ends_the_tests_and_keeps_the_best(folder):
     assert not is_running((folder / "pid").read_text().strip())
 
 
+@pytest.mark.parametrize(("command", "options"), [("reduce", ["--test=grep log"]), ("run", [])])
+def test_the_module_of_a_folder_is_not_replaced(command, options, folder):
+    result = hlo_opt_command(".", *options, "-o", "in.hlo", entry_point=command)
+    assert (result.returncode, "in.hlo is an input" in result.stderr) == (2, True)
+    assert (folder / "in.hlo").read_text() == MODULE
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
