@@ -16,6 +16,7 @@ from typing import NamedTuple
 from hlo_opt.diagnostics import TRUNCATED, HloError, Source
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.names import NAME
+from hlo_opt.ir.opcodes import OPCODES
 from hlo_opt.sources import unfenced
 
 
@@ -29,13 +30,16 @@ class _Language(NamedTuple):
 
 
 _ENTRY = rf"ENTRY[ \t]+%?{NAME}"
+# With a shape or an opcode, which `loss = Array(2.5)` has not.
+_INSTRUCTION = rf"{NAME} ?= ?(?:(?:b?\(| )*+(?:\w+\[|\)).*[a-z]|{'|'.join(OPCODES)})\("
 _LANGUAGES = {
     "hlo": _Language(
         start=rf"HloModule[ \t]+{NAME}",
         name=rf"HloModule[ \t]+({NAME})",
         entry=r"ENTRY\b",
-        more=rf"[,}}]|->|.*\{{$|\{{\s*(ROOT|%?{NAME} ?=)|{_ENTRY}|ROOT |%{NAME}\s*([=({{]|$)"
-        rf"|{NAME} ?=.*[a-z]\(|{NAME}\s*(\{{\s*(ROOT|%?{NAME} ?=)|\((\) ->|%?{NAME}: ?\(*\w+\[))",
+        more=rf"[,}}]|->|({NAME}:?\s*|.*->.*)?\{{$|\{{\s*(ROOT|%?{NAME} ?=)"
+        rf"|{_ENTRY}|ROOT |%{NAME}\s*([=({{]|$)|{_INSTRUCTION}"
+        rf"|{NAME}\s*(\{{\s*(ROOT|%?{NAME} ?=)|\((\) ->|%?{NAME}: ?\(*\w+\[))",
         piece=rf"{_ENTRY}.*\{{[ \t]*$| = \(*\w+\[.*\n[^{{\n]*\}}[ \t]*$",
     ),
     "stablehlo": _Language(
@@ -73,6 +77,7 @@ _DUMP_LABEL = r"\*\*\* Begin (\S+) \*\*\*\s*$"
 
 _UNENDED = f"; other text comes before the end of an ENTRY{TRUNCATED}"
 _UNENDED_STRING = "; the module does not end within this quoted string, so print() it and save that"
+_NO_MODULE = "; no module was found in this text"
 _NO_HEADER = "; text around a module is skipped only if the module starts with HloModule"
 
 
@@ -83,12 +88,15 @@ class Excerpt(NamedTuple):
     stage: str | None = None
     cause: str = ""  # what explains a syntax error in a line that is not HLO
     problem: str = ""  # why it cannot be read at all
+    doubtful_line: int | None = None  # the first that only looks like more of it, after its entry
 
     @staticmethod
     def whole(source: Source, language: str | None) -> "Excerpt":
         bare = unfenced(source)
         if language == "stablehlo" or (not language and re.match(_OPENS_AS_MLIR, bare.text)):
             return Excerpt(bare, "stablehlo")
+        if not re.search(rf"HloModule|(?<![-\w.])(?:{_ENTRY}|{_INSTRUCTION})", source.text):
+            return Excerpt(source, language or "hlo", cause=_NO_MODULE)
         lacks_header = "HloModule" not in source.text and "{" in source.text
         return Excerpt(source, language or "hlo", cause=_NO_HEADER * lacks_header)
 
@@ -100,11 +108,14 @@ class Excerpt(NamedTuple):
         except HloError as error:
             text, offset = self.source.text, error.offset or 0
             line = text[text.rfind("\n", 0, offset) + 1 :].partition("\n")[0]
-            is_foreign = self.names or not re.search("[={}]", line)
+            is_foreign = self.names or self.cause == _NO_MODULE or not re.search("[={}]", line)
             is_syntax = error.message.startswith("unexpected") and TRUNCATED not in error.message
             if self.cause == _UNENDED_STRING or (self.cause and is_syntax and is_foreign):
                 message = error.message.removesuffix(TRUNCATED) + self.cause
                 raise HloError(message, error.offset, error.source) from None
+            if is_syntax and self.doubtful_line and (error.line or 0) >= self.doubtful_line:
+                advice = f"if the module ends before line {self.doubtful_line}, remove the rest"
+                raise HloError(f"{error.message}; {advice}", error.offset, error.source) from None
             raise
 
 
@@ -128,7 +139,7 @@ def excerpts(source: Source) -> list[Excerpt]:
             found += [*_piece_in(source, end, first), *new]
             end = position
     if is_alone and _is_blank(text[end:], found[0].language):
-        return [Excerpt(unfenced(source), found[0].language, cause=found[0].cause)]
+        return [found[0]._replace(source=unfenced(source), names=())]
     return found and [*found, *_piece_in(source, end, len(text))]
 
 
@@ -172,6 +183,7 @@ def _module_at(source: Source, start: re.Match[str], limit: int) -> tuple[int, E
     uncounted = re.compile(f"{_STRING}|{_COMMENT if row.comment == '//' else '#.*'}")
     lines: list[tuple[int, str]] = []
     position, depth, is_entered, is_in_comment = start.start(), 0, False, False
+    last_code, doubtful_line, locations = "", None, _Locations()
     while position < limit:
         end = text.find("\n", position, limit) + 1 or limit
         if lines and prefix and (lead := prefix.match(text, position, end)):
@@ -184,6 +196,15 @@ def _module_at(source: Source, start: re.Match[str], limit: int) -> tuple[int, E
             is_closed = is_entered and depth <= 0
             if is_closed and not (is_more(code) or _opens_next(code, text, end)):
                 break
+            if is_closed and last_code == "}":
+                if code == "{":  # a dictionary, since a computation has a name
+                    break
+                doubtful_line = doubtful_line or source.line_at(position)
+            if language == "stablehlo":
+                if is_closed and locations.starts_others(code):
+                    break
+                locations.note(code)
+            last_code = code
             depth += code.count("{") + code.count("(") - code.count("}") - code.count(")")
             is_entered = is_entered or bool(has_entry(line if row.comment == "#" else code))
             is_entered = is_entered or line.lstrip().startswith('"func.func"')
@@ -194,7 +215,27 @@ def _module_at(source: Source, start: re.Match[str], limit: int) -> tuple[int, E
     module = source.joined(lines)
     name = re.search(row.name, module.text)
     cause = "" if is_entered and depth <= 0 else _UNENDED * (language == "hlo")
-    return position, Excerpt(module, language, (name[1] if name else "main",), cause=cause)
+    names = (name[1] if name else "main",)
+    return position, Excerpt(module, language, names, cause=cause, doubtful_line=doubtful_line)
+
+
+class _Locations:
+    """MLIR defines some of a module's locations above it, and the others below it."""
+
+    def __init__(self) -> None:
+        self._defined: set[str] = set()
+        self._wanted: set[str] = set()
+
+    def note(self, code: str) -> None:
+        names = re.findall(r"#loc\d*\b", code)
+        if names and code.startswith(names[0]):
+            self._defined.add(names[0])
+            self._wanted.discard(names[0])
+        self._wanted.update(name for name in names if name not in self._defined)
+
+    def starts_others(self, code: str) -> bool:
+        """Whether this line defines one of the next module's, since this one has all its own."""
+        return not self._wanted and bool(re.match(r"#loc\d* = ", code))
 
 
 def _opens_next(code: str, text: str, position: int) -> bool:
@@ -251,7 +292,8 @@ def _in_string(source: Source, start: re.Match[str]) -> tuple[int, int, list[Exc
         parts.append((position, _unescaped(token)))
         position = token.end()
     inside = source.joined(parts)
-    is_attribute = re.search(r"\), \w+=|\bbackend_config=", before[:inside_from])
+    outside_strings = re.sub(_QUOTES, "", before[:inside_from])
+    is_attribute = re.search(rf"{_INSTRUCTION}.*\), \w+=|\bbackend_config=", outside_strings)
     if is_attribute or "\n" not in inside.text:
         return first, max(position, start.end()), []
     found = []

@@ -61,6 +61,7 @@ _UNREADABLE = [
     (b"\x83\xaf\x70\xd1", 0, "a Riegeli file; add --xla_dump_hlo_as_text to XLA_FLAGS"),
 ]
 _SEPARATOR = r"(?m)^[ \t]*// -----.*$"
+_NO_FIELD = r"\n(?!\w+ ?[:{])[^\s#}]"  # a line at the margin that no text proto has
 PROFILE_ENDINGS = ".xplane.pb", ".trace.json"  # the better one first
 # The first plane of an xplane, up to its name; or the first key of a trace.
 _PROFILE = (
@@ -214,7 +215,8 @@ def _find_pbtxt(name: str, data: bytes) -> list[Found]:
     from hlo_opt.formats.embedded import Excerpt
 
     source = unfenced(decode(name, data))
-    if source.text[-100:].rstrip().endswith("\n}"):
+    has_remark = re.search(_NO_FIELD, source.text)
+    if source.text[-100:].rstrip().endswith("\n}") and not has_remark:
         return [_found(Excerpt(source, "pbtxt"))]
     return modules_in_text(source, "pbtxt")
 

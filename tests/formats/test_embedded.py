@@ -44,6 +44,8 @@ FORMS = {
     "title": lambda text: f"Here is HloModule small\nThe HloModule below, it's slow:\n\n{text}",
     "remark": lambda text: f'{text}\nflops = 8192\n%timeit f(x)\nNote (new): {{"a": 1}}',
     "json remark": lambda text: f'{text}{{"step": 1}}\n',
+    "printed values": lambda text: f"{text}loss = Array(2.5, dtype=float32)\nsizes = {{\n}}\n",
+    "printed json": lambda text: text + json.dumps({"flops": 1}, indent=1) + "\n",
     "page": lambda text: f"# Help\n\nSee:\n```text\n{text}```\nThanks!\n",
     "source": lambda text: f'const char* text = R"(\n{text.rstrip()})";\nint x;\n',
     "python": lambda text: f'text = """{text.rstrip()}"""\n',
@@ -57,6 +59,7 @@ FORMS = {
     "pytest": prefixed("E       "),
     "repr": lambda text: f"Out[3]: {text!r}\n",
     "repr without quotes": lambda text: repr(text)[1:-1],
+    "repr of an object": lambda text: f"Result(shape=(2, 3), text={text!r})\n",
     "json log": lambda text: json.dumps({"level": "it's I", "message": f"Module:\n{text}"}) + "\n",
 }
 
@@ -103,6 +106,24 @@ def test_a_module_that_is_cut_anywhere_is_refused(form):
         for after in "", FORMS[form](SMALL):
             with pytest.raises(HloError):
                 modules_of(f"{FORMS[form](SMALL[:length] + chr(10))}\n{after}")
+
+
+@pytest.mark.parametrize("quoted", [repr, json.dumps])
+def test_each_quoted_module_of_a_line_is_found(quoted):
+    names = [hlo_opt.parse(text).name for text in (DUMP, SMALL)]
+    assert [m.name for m in modules_of(quoted({"old": DUMP, "new": SMALL}))] == names
+
+
+def test_a_remark_that_looks_like_more_of_the_module_is_named():
+    for text in SMALL, f"A title\n{SMALL}":
+        line = text.count("\n") + 1
+        with pytest.raises(HloError, match=f"if the module ends before line {line}, remove"):
+            hlo_opt.parse(text + "config {\n  steps: 1\n}\n")
+
+
+def test_a_log_without_a_module_says_so():
+    with pytest.raises(HloError, match="no module was found in this text"):
+        hlo_opt.parse("I0102 03:04:05 client.cc:590] device count: total=1\n")
 
 
 def test_a_cut_in_a_log_is_named():

@@ -69,6 +69,13 @@ def test_each_form_is_the_same_program(jax, lowered):
     assert len(find_modules("in", f"first\n{text}\nsecond\n{text}".encode())) == 2
 
 
+def test_modules_in_a_row_keep_their_own_locations(jax, lowered):
+    other = jax.jit(lambda x: x * x).lower(X)
+    texts = [lowered.as_text(), lowered.as_text(debug_info=True), other.as_text(debug_info=True)]
+    _, *found = find_modules("in", "".join(texts).encode())
+    assert [by_line(each.read()) for each in found] == [by_line(lowered), by_line(other)]
+
+
 def test_a_serialized_exported_gives_the_function_and_not_its_gradient(jax):
     module = hlo_opt.load(TESTDATA / "input" / "exported.bin")
     assert (module.name, str(module.entry.root.shape.plain)) == ("jit_f", "f32[16,8]")
