@@ -1,6 +1,7 @@
 """The fixture `hlo`. Every run of pytest imports this file, so it imports nothing more of ours."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import hlo_opt
 
 _WROTE = "hlo-opt wrote"  # a test's property, since those come back from the workers of xdist
+_WRITERS = pytest.StashKey[dict[str, tuple[str, bytes]]]()  # for a file, its test and its contents
 
 
 class HloFixture:
@@ -22,11 +24,28 @@ class HloFixture:
         try:
             hlo_opt.check(module, **options)
         except (hlo_opt.GateError, hlo_opt.HloError) as error:
-            if files and not options["update"]:
+            could_help = isinstance(error, hlo_opt.GateError) or "--update" in str(error)
+            if files and could_help and not options["update"]:
                 error.add_note("To record the module as it is now, run pytest --hlo-update.")
             raise error.with_traceback(None) from None  # our own frames would bury the message
         if options["update"]:
             self._request.node.user_properties += [(_WROTE, os.fspath(file)) for file in files]
+            for file in files:
+                self._refuse_sharing(file)
+
+    def _refuse_sharing(self, file: str) -> None:
+        """A smaller program would pass on the baseline of the larger one that wrote it last."""
+        __tracebackhide__ = True
+        writers = self._request.config.stash.setdefault(_WRITERS, {})
+        ours = self._request.node.nodeid, Path(file).read_bytes()
+        test, contents = writers.setdefault(os.path.realpath(file), ours)
+        if (
+            self._request.config.getoption("--hlo-update")
+            and test != ours[0]
+            and contents != ours[1]
+        ):
+            advice = "give each test its own file, or pass update=False where one only compares"
+            pytest.fail(f"this test has replaced what {test} wrote to {file}; {advice}")
 
 
 @pytest.fixture

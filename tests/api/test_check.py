@@ -119,6 +119,19 @@ def test_the_fixture(folder):
     assert "api/gates.py" not in run.stdout
 
 
+def test_two_tests_may_not_record_different_programs_in_one_file(folder):
+    (folder / "test_it.py").write_text(
+        "import pytest\n"
+        "@pytest.mark.parametrize('name', ['step', 'step', 'larger'])\n"
+        "def test_it(hlo, name):\n"
+        "    hlo.check(f'{name}.hlo', baseline='step.json')\n"
+    )
+    (folder / "step.hlo").write_text(STEP.read_text())
+    (folder / "larger.hlo").write_text(LARGER)
+    run = run_pytest("--hlo-update")
+    assert "1 failed, 2 passed" in run.stdout and "give each test its own file" in run.stdout
+
+
 def test_a_run_that_does_not_use_the_fixture_imports_nothing_for_it(folder):
     (folder / "test_it.py").write_text(
         "import sys\n"
