@@ -9,13 +9,15 @@ from hlo_opt.api.reading import (
     Reader,
     chosen,
     is_chosen_inside,
+    lacking_in,
     load,
     modules_at,
     named_file,
     path_of,
     read_checked,
+    warn_of_lacking,
 )
-from hlo_opt.diagnostics import HloError, Source, warn
+from hlo_opt.diagnostics import HloError, warn
 from hlo_opt.diff.differences import Differences, DifferencesReport
 from hlo_opt.diff.pairing import pair_modules
 from hlo_opt.ir.module import Module
@@ -81,7 +83,9 @@ def read_sides(
             # A folder's modules were chosen by their files' names, and a log's are chosen here.
             is_chosen = len(folders) == 2 and not is_chosen_inside(file)
             taken = found if is_chosen else chosen(name, found, pattern, stage)
+            lacking += lacking_in(name, found, pattern, stage)
             sides[-1] += [read_checked(name, each.read, verify) for each in taken]
+    warn_of_lacking(lacking, stage)
     if (pattern or stage) and not has_choice:
         flag = "--module" if pattern else "--dump-stage"
         raise HloError(f"{flag} needs a folder, or a file of modules")
@@ -91,12 +95,10 @@ def read_sides(
 def _files_in(
     folders: list[str], pattern: str | None, stage: str | None
 ) -> tuple[dict[str, list[str]], list[str]]:
-    from hlo_opt.formats.folders import lack_in_words, listing, modules_in
+    from hlo_opt.formats.folders import listing, modules_in
 
     found = {folder: modules_in(folder, pattern, stage) for folder in folders}
     lacking = [path for _, paths in found.values() for path in paths]
-    for path in lacking:
-        warn(f"{lack_in_words(stage)}, so it is left out", source=Source(path, ""))
     if len(folders) == 1 and len(paths := found[folders[0]][0]) > 1:
         raise HloError(
             f"a file compares with one module, and there are {len(paths)}."

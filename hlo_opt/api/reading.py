@@ -1,6 +1,7 @@
 """Reading modules."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -27,6 +28,7 @@ Loadable: TypeAlias = Any
 Reader = Callable[[str], tuple[str, bytes]]  # from a path to its name in messages, and its bytes
 
 _WANTED = "a Module, a path, or a JAX Lowered, Compiled or Exported"
+_NO_CHOICE = "module=... needs a folder, or a file of modules"
 
 
 def named_file(path: str) -> tuple[str, bytes]:
@@ -48,20 +50,27 @@ def load(path: Loadable, verify: bool = True, *, module: str | None = None) -> M
 
     Where there are several modules, `module` chooses one as `--module` does.
     """
+    name = path_of(path)
+    if module is not None and name is None:
+        raise HloError(_NO_CHOICE)
     if isinstance(path, Module):
         return path
-    if (name := path_of(path)) is None:
+    if name is None:
         from hlo_opt.formats import jax_objects
 
         with collector_paused():
             if made := jax_objects.read(path):
                 return _checked(made, verify)
         advice = "; call its lower(...) first" if hasattr(path, "lower") else ""
-        raise TypeError(f"module must be {_WANTED}, not {type(path).__name__}{advice}")
+        kind = type(path)
+        owner = f"{kind.__module__}." * (kind.__name__ == Module.__name__)  # as MLIR's is called
+        raise TypeError(f"module must be {_WANTED}, not {owner}{kind.__name__}{advice}")
     if os.path.isdir(name):
         name = _only_file_in(name, module)
         module = module if is_chosen_inside(name) else None
     name, found = modules_at(name)
+    if module is not None and not found[0].names:
+        raise HloError(_NO_CHOICE, source=Source(name, ""))
     return read_only(name, chosen(name, found, module, None), verify)
 
 
@@ -147,6 +156,32 @@ def chosen(name: str, found: list[Found], pattern: str | None, stage: str | None
     raise HloError(problem, source=Source(name, ""))
 
 
+def lacking_in(name: str, found: list[Found], pattern: str | None, stage: str | None) -> list[str]:
+    """The modules that a dump to standard output has only at the other stage, by their places."""
+    if stage is None:
+        return []
+    from hlo_opt.formats.folders import matches
+
+    def compilation(each: Found) -> list[str]:
+        return re.findall(r"module_\d+", each.names[1])[:1]  # of XLA's label
+
+    complete = [compilation(each) for each in found if each.stage == stage]
+    return [
+        f"{name} #{each.names[-1]}"
+        for each in found
+        if each.stage and compilation(each) not in complete and matches(each.names, pattern)
+    ]
+
+
+def warn_of_lacking(paths: Sequence[str], stage: str | None) -> None:
+    if not paths:
+        return
+    from hlo_opt.formats.folders import lack_in_words
+
+    for path in paths:
+        warn(f"{lack_in_words(stage)}, so it is left out", source=Source(path, ""))
+
+
 def read_checked(name: str, read: Callable[[], Module], check_shapes: bool) -> Module:
     with collector_paused(), out_of_memory_refused(name):
         return _checked(read(), check_shapes)
@@ -159,14 +194,13 @@ def read_only(name: str, found: Sequence[Found], check_shapes: bool) -> Module:
 
 
 def _only_file_in(folder: str, pattern: str | None) -> str:
-    from hlo_opt.formats.folders import lack_in_words, listing, modules_in
+    from hlo_opt.formats.folders import listing, modules_in
 
     paths, lacking = modules_in(folder, pattern, None)
     if len(paths) > 1:
         names = listing([os.path.relpath(path, folder) for path in paths])
         raise HloError(_several(len(paths), names), source=Source(folder, ""))
-    for path in lacking:
-        warn(f"{lack_in_words(None)}, so it is left out", source=Source(path, ""))
+    warn_of_lacking(lacking, None)
     return paths[0]
 
 

@@ -139,7 +139,7 @@ def excerpts(source: Source) -> list[Excerpt]:
             found += [*_piece_in(source, end, first), *new]
             end = position
     if is_alone and _is_blank(text[end:], found[0].language):
-        return [found[0]._replace(source=unfenced(source), names=())]
+        return [found[0]._replace(source=unfenced(source), names=(), stage=None)]
     return found and [*found, *_piece_in(source, end, len(text))]
 
 

@@ -212,15 +212,35 @@ def test_hlo_diff_pairs_the_modules_of_logs():
     assert hlo_opt_command(graphs, log, "--module=1", entry_point="diff").returncode == 0
 
 
-def test_a_dump_to_standard_output_has_stages():
-    def dumped(name, text):
-        return f"*** Begin module_0004.{name}.txt ***\n{text}\n*** End module_0004.{name}.txt ***\n"
+def dumped(name, text, number=4):
+    label = f"module_{number:04}.{name}.txt"
+    return f"*** Begin {label} ***\n{text}\n*** End {label} ***\n"
 
+
+def test_a_dump_to_standard_output_has_stages():
     text = dumped("small.before_optimizations", SMALL)
     text += dumped("fit.cpu_after_optimizations", DUMP)
     text += dumped("fit.kernel", "module {\n  func.func @kernel() {\n    return\n  }\n}")
     assert len(modules_of(text)) == 2
     assert hlo_opt_command("--dump-stage=after", stdin=text).stdout == DUMP
+
+
+def test_no_gate_passes_on_a_dump_whose_compile_died(tmp_path):
+    text = dumped("fit.before_optimizations", DUMP) + dumped("fit.cpu_after_optimizations", DUMP)
+    (path := tmp_path / "log").write_text(text + dumped("small.before_optimizations", SMALL, 5))
+    gate = path, "--dump-stage=after", "--limit=flops=1G"
+    result = hlo_opt_command(*gate)
+    assert (result.returncode, "log #3: error: this module has no" in result.stderr) == (3, True)
+    for way_out in "--allow-unknown", "--module=jit_fit":
+        assert hlo_opt_command(*gate, way_out).returncode == 0
+    assert hlo_opt_command(path, path, "--dump-stage=after", entry_point="diff").returncode == 2
+
+
+def test_load_does_not_ignore_a_choice(tmp_path):
+    (path := tmp_path / "small.hlo").write_text(SMALL)
+    for given in path, hlo_opt.parse(SMALL):
+        with pytest.raises(HloError, match="needs a folder, or a file of modules"):
+            hlo_opt.load(given, module="other")
 
 
 def test_a_module_does_not_replace_the_log_that_it_is_in(tmp_path):

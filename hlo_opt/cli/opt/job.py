@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING
 import click
 
 from hlo_opt.api.outputs import KINDS, module_text
-from hlo_opt.api.reading import chosen, files_of, is_chosen_inside, modules_at, read_checked
+from hlo_opt.api.reading import (
+    chosen,
+    files_of,
+    is_chosen_inside,
+    lacking_in,
+    modules_at,
+    read_checked,
+    warn_of_lacking,
+)
 from hlo_opt.api.writing import encode, make_folder, update_files, write_files
 from hlo_opt.cli.common import writing
 from hlo_opt.cli.common.inputs import is_folder, named_bytes
@@ -83,19 +91,11 @@ class Job:
         return files
 
     def _files_in(self, folder: str) -> list[str]:
-        from hlo_opt.formats.folders import lack_in_words, modules_in
+        from hlo_opt.formats.folders import modules_in
 
         settings = self._settings
         paths, lacking = modules_in(folder, settings.module, settings.dump_stage)
-        problem = lack_in_words(settings.dump_stage)
-        for path in lacking:
-            if settings.has_gates and not settings.allow_unknown:
-                from hlo_opt.api.gates import lack_error
-
-                tell(lack_error(path, settings.dump_stage))
-                self._exit_codes.append(CHECK_FAILED)
-            else:
-                warn(f"{problem}, so it is left out", source=Source(path, ""))
+        self._exit_codes.append(_tell_of_lacking(lacking, settings))
         return paths
 
     def _tasks(self, files: list[str]) -> list[Task]:
@@ -200,6 +200,18 @@ class Job:
         self._is_whole = False
 
 
+def _tell_of_lacking(paths: Sequence[str], settings: Settings) -> int:
+    """Of modules that a dump has only at the other stage. Returns the exit code."""
+    if not (paths and settings.has_gates) or settings.allow_unknown:
+        warn_of_lacking(paths, settings.dump_stage)
+        return 0
+    from hlo_opt.api.gates import lack_error
+
+    for path in paths:
+        tell(lack_error(path, settings.dump_stage))
+    return CHECK_FAILED
+
+
 def _paths_apart_from_inputs(settings: Settings) -> list[str | None]:
     """Only a module may replace the module that it came from, in the format that its name has."""
     emits = settings.emits
@@ -211,8 +223,10 @@ def results_of(task: Task, modules_before: int = 0) -> Iterator[Result]:
     """A bad module does not stop the next."""
     name, settings = task.path, task.settings
     found: list[Found] = []
+    exit_code = 0
     with reporting():
-        name, found = _modules_of(task)
+        name, found, lacking = _modules_of(task)
+        exit_code = _tell_of_lacking(lacking, settings)
     if not found:
         yield Result(BAD_INPUT)
     for number, each in enumerate(found, modules_before):
@@ -229,10 +243,11 @@ def results_of(task: Task, modules_before: int = 0) -> Iterator[Result]:
                 _attach_profile(module, settings.profile, task.is_from_folder or bool(place))
             result = _process(module, settings, number, place)
             del module
-        yield result
+        yield result._replace(exit_code=result.exit_code or exit_code)
 
 
-def _modules_of(task: Task) -> tuple[str, list[Found]]:
+def _modules_of(task: Task) -> tuple[str, list[Found], list[str]]:
+    """Its name in messages, the chosen modules, and those that lack the chosen stage."""
     settings = task.settings
     name, found = modules_at(task.path, named_bytes, settings.format, settings.split_input_file)
     if task.must_choose and not found[0].names:
@@ -244,7 +259,7 @@ def _modules_of(task: Task) -> tuple[str, list[Found]]:
     # What else the file holds would be lost: a log, arguments, StableHLO or the other modules.
     if len(taken) < len(found) or not all(each.is_whole_file for each in taken):
         refuse_overwriting(files_of(task.path), [path for _, path in settings.emits])
-    return name, taken
+    return name, taken, lacking_in(name, found, settings.module, settings.dump_stage)
 
 
 def _attach_profile(module: Module, programs: "Sequence[Program]", may_lack: bool) -> None:
