@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 
 from hlo_opt.diagnostics import HloError, Source
+from hlo_opt.formats.table import FORMATS
 
 _OTHER_COMPRESSIONS = ".7z", ".br", ".bz2", ".lz4", ".lzma", ".tgz", ".xz", ".zip", ".zst"
 
@@ -19,6 +20,9 @@ def encode(text: str) -> bytes:
 def require_writable_ending(path: str) -> None:
     if (ending := os.path.splitext(path)[1].lower()) in _OTHER_COMPRESSIONS:
         raise HloError(f"{ending} files cannot be written; use {GZIP_ENDING}, or a pipe")
+    for ending in FORMATS["stablehlo"].endings:
+        if path.lower().removesuffix(GZIP_ENDING).endswith(ending):
+            raise HloError(f"{ending} names StableHLO, which cannot be written; use .hlo for HLO")
 
 
 def update_files(contents: Mapping[str, bytes], updated: Iterable[str]) -> None:

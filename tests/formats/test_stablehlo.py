@@ -113,8 +113,14 @@ def test_without_jax_it_says_what_to_install(monkeypatch):
 
 
 def test_hlo_does_not_replace_its_stablehlo(tmp_path):
-    (path := tmp_path / "m.mlir").write_text(BLEND.read_text())
+    (path := tmp_path / "m.txt").write_text(BLEND.read_text())
     assert hlo_opt_command(path, "-o", path).returncode == 2
+
+
+@pytest.mark.parametrize("name", ["out.mlir", "out.mlirbc", "out.stablehlo.gz"])
+def test_hlo_is_not_written_under_the_name_of_stablehlo(tmp_path, name):
+    result = hlo_opt_command(BLEND, "-o", tmp_path / name)
+    assert (result.returncode, "names StableHLO" in result.stderr) == (2, True)
 
 
 def stages(jax, function, *arguments):
