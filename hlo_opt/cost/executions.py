@@ -41,6 +41,11 @@ class CallEdge(NamedTuple):
     site: Instruction
     context: "CallContext"
     runs: Runs  # for one run of the caller
+    caller_runs: int = 1  # or for this many, where a profile counted them together
+
+    def runs_for(self, caller: Runs) -> Runs:
+        executions, on_devices = caller.times(self.runs)
+        return Runs(executions // self.caller_runs, on_devices // self.caller_runs)
 
 
 class CallContext:
@@ -59,13 +64,22 @@ class CallContext:
 
 class CallContexts:
     def __init__(
-        self, assumed_trips: Mapping[Instruction, int], partitioning: Partitioning, branch_by: str
+        self,
+        assumed_trips: Mapping[Instruction, int],
+        partitioning: Partitioning,
+        branch_by: str,
+        counted: Mapping[Computation, int],
     ) -> None:
-        """Of each conditional, the branch with most of the figure `branch_by` counts."""
+        """Of each conditional, the branch with most of the figure `branch_by` counts.
+
+        `counted` has the executions in a profile. They settle branches and unknown trip counts.
+        """
+        self.counted_sites: dict[Instruction, float] = {}  # with the mean of their first callee
         self.unknown: dict[Instruction, str] = {}  # what counts once, with the reason
         self.stale: dict[Instruction, int] = {}  # loops that disprove this `known_trip_count`
         self.outdone: set[str] = set()  # figures that are higher in a branch that is not counted
         self._branch_by = branch_by
+        self._counted = counted
         self._assumed_trips = assumed_trips
         self._partitioning = partitioning
         self._scalars = Scalars()
@@ -106,11 +120,16 @@ class CallContexts:
     def _calls(self, site: Instruction, caller: CallContext) -> Iterator[CallEdge]:
         trips = self._trips(site, caller) if site.opcode == "while" else None
         devices = self._devices(site) if site.opcode == "call" else 1
-        for position, callee in enumerate(site.callees):
-            # A loop's second callee is its condition, which runs once more than its body.
-            count = 1 if trips is None else trips + position
+        # A loop's second callee is its condition, which runs once more than its body.
+        counts = [1] * len(site.callees) if trips is None else [trips, trips + 1]
+        caller_runs, is_open = 1, site.opcode in ("conditional", "while") and trips is None
+        if is_open and self._counted.get(site.parent) and set(site.callees) <= self._counted.keys():
+            caller_runs, *counts = (self._counted[c] for c in (site.parent, *site.callees))
+            self.counted_sites[site] = counts[0] / caller_runs
+            self.unknown.pop(site, None)
+        for position, (callee, count) in enumerate(zip(site.callees, counts, strict=True)):
             context = self._context(callee, self._arguments(site, position, caller))
-            yield CallEdge(site, context, Runs(count, count * devices))
+            yield CallEdge(site, context, Runs(count, count * devices), caller_runs)
 
     def _arguments(self, site: Instruction, position: int, caller: CallContext) -> tuple[Term, ...]:
         if site.callees[position] not in self._needs_arguments:
@@ -151,14 +170,14 @@ class CallContexts:
         context.visits += sum(call.runs.on_devices * call.context.visits for call in context.calls)
         branches: dict[Instruction, list[CallEdge]] = {}
         for call in context.calls:
-            if call.site.opcode == "conditional":
+            if call.site.opcode == "conditional" and call.site not in self.counted_sites:
                 branches.setdefault(call.site, []).append(call)
         costliest = {site: self._costliest(calls) for site, calls in branches.items()}
         context.calls = [
             call if costliest.get(call.site, call) is call else call._replace(runs=Runs())
             for call in context.calls
         ]
-        below = [call.context.total.times(*call.runs) for call in context.calls]
+        below = [call.context.total.times(*call.runs_for(ONCE)) for call in context.calls]
         context.total = add_up([self._own_costs[context.computation], *below])
         context.is_settled = True
         if max(context.visits, *context.total.figures().values()) > _MAX_FIGURE:

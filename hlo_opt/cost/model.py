@@ -36,49 +36,65 @@ class CostAnalysis:
         assumptions: Assumptions | None = None,
         branch_by: str = "flops",
         provenance: Provenance | None = None,
-        counted_trips: Mapping[Instruction, int] | None = None,
+        counted: Mapping[Computation, int] | None = None,
     ) -> None:
-        """`counted_trips` are those that a profile shows, of loops that would be unknown."""
+        """`counted` says how often computations ran in a profile."""
         self.module = module
         self.partitioning = partitioning
         self.provenance = provenance or Provenance(module)
         self.assumptions = assumptions or Assumptions()
-        self.counted_trips = counted_trips or {}
         self.costs: dict[Computation, list[Cost]] = {}  # of one execution of each instruction
         self._fused: dict[Computation, FusedBody] = {}
         self._unknown: dict[Instruction, str] = {}
         self.assumptions.check_names(module)
         unaided = self.assumptions.names_lines and CostAnalysis(module, partitioning)
-        trips = self.assumptions.trips_in(module, unaided.unknown if unaided else ())
-        self._contexts = CallContexts({**self.counted_trips, **trips}, partitioning, branch_by)
+        self._assumed = self.assumptions.trips_in(module, unaided.unknown if unaided else ())
+        self._contexts = CallContexts(self._assumed, partitioning, branch_by, counted or {})
         remembered: dict[object, Cost] = {}
         for computation in callees_first([module.entry]):
             self.costs[computation] = price_each(computation, self._price, remembered)
             self._contexts.add(computation, add_up(self.costs[computation]))
         self.entry_context = self._contexts.top(module.entry)
         self.total = self.entry_context.total
+        if counted:  # a context's total leaves out the fraction of a mean trip count
+            self.total = add_up(row.cost for row in self.rows())
 
     def worst_for(self, figure: str) -> "CostAnalysis":
         """The analysis of a run in which each conditional takes the branch with most `figure`."""
         if figure not in self._contexts.outdone:
             return self
-        return self._again(figure, self.counted_trips)
+        return self._again(figure, {})
 
-    def with_counted(self, trips: Mapping[Instruction, int]) -> "CostAnalysis":
-        return self._again("flops", trips) if trips else self
+    def with_counted(self, counted: Mapping[Computation, int]) -> "CostAnalysis":
+        """With the trips and branches that a profile shows, where the module leaves them open."""
+        is_settled = len(self.fixed_executions) == len(self.runs)
+        return self if is_settled else self._again("flops", counted)
 
-    def _again(self, branch_by: str, trips: Mapping[Instruction, int]) -> "CostAnalysis":
+    def _again(self, branch_by: str, counted: Mapping[Computation, int]) -> "CostAnalysis":
         given = self.module, self.partitioning, self.assumptions
-        return CostAnalysis(*given, branch_by, self.provenance, trips)
+        return CostAnalysis(*given, branch_by, self.provenance, counted)
+
+    @property
+    def counted_trips(self) -> dict[Instruction, float]:
+        """Those that come from a profile. An inner loop's may vary, so each is a mean."""
+        return {
+            site: int(mean) if mean.is_integer() else mean
+            for site, mean in self._contexts.counted_sites.items()
+            if site.opcode == "while"
+        }
+
+    def is_counted(self, site: Instruction) -> bool:
+        """Whether a profile says how often its callees run."""
+        return site in self._contexts.counted_sites
 
     @cached_property
     def fixed_executions(self) -> dict[Computation, int]:
-        """For the computations that every run goes through equally often."""
+        """For the computations that the module itself has each run go through equally often."""
         varying: set[Computation] = set()
         for context in self.entry_context.with_callees():
-            for site, callee, _ in context.calls:
-                is_chosen = site.opcode == "conditional" or site in self.unknown
-                if is_chosen or context.computation in varying:
+            for site, callee, *_ in context.calls:
+                is_open = site in self.unknown or site in self._assumed
+                if is_open or site.opcode == "conditional" or context.computation in varying:
                     varying.add(callee.computation)
         return {c: runs.executions for c, runs in self.runs.items() if c not in varying}
 
@@ -93,8 +109,9 @@ class CostAnalysis:
         runs: dict[Computation, Runs] = defaultdict(Runs)
         for context in self.entry_context.with_callees():
             runs[context.computation] = runs[context.computation].plus(of_context[context])
-            for _, callee, each in context.calls:
-                of_context[callee] = of_context[callee].plus(of_context[context].times(each))
+            for call in context.calls:
+                more = call.runs_for(of_context[context])
+                of_context[call.context] = of_context[call.context].plus(more)
         return {c: runs[c] for c in self.module.computations if c in runs}
 
     def rows(self) -> Iterator[CostRow]:
@@ -143,7 +160,7 @@ class CostAnalysis:
             if culprit := above.get(context):
                 for instruction in context.computation.instructions:
                     culprits.setdefault(instruction, culprit)
-            for site, callee, _ in context.calls:
+            for site, callee, *_ in context.calls:
                 if cause := (site if site in self.unknown else culprit):
                     above.setdefault(callee, cause)
         return culprits
@@ -191,7 +208,7 @@ class CostAnalysis:
         if body not in self._fused:
             costs = dict(self.costs_in(body))
             # Calls and loops inside a fusion have no rows of their own.
-            for site, callee, runs in self._contexts.top(body).calls:
+            for site, callee, runs, _ in self._contexts.top(body).calls:
                 costs[site] = add_up([costs[site], callee.total.times(*runs)])
             self._fused[body] = summarize_body(body, costs, self._fused)
         return self._fused[body].cost

@@ -42,7 +42,7 @@ def count_opcodes(analysis: CostAnalysis) -> Counter[str]:
         own = context.computation
         total = _counts(own.instructions, map(fused.__getitem__, _bodies(own)))
         branches: dict[Instruction, Counter[str]] = {}
-        for site, callee, runs in context.calls:
+        for site, callee, runs, _ in context.calls:
             if site.opcode == "conditional":
                 branches[site] = branches.get(site, Counter()) | counts[callee]
             else:

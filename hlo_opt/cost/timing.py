@@ -59,13 +59,16 @@ def _transfer(device: Device, instruction: Instruction, cost: Cost) -> tuple[str
     """The link that it uses, if the device has a rate for that, and for how long."""
     if cost.collective_bytes and (rate := device.link_bytes_per_second):
         return "devices", _COLLECTIVE_SECONDS + cost.collective_bytes / rate / _SHARE_OF_LINK
-    if cost.bytes_accessed and (rate := device.host_bytes_per_second):
-        link, size = _host_traffic(instruction, cost)
+    if rate := device.host_bytes_per_second:
+        link, size = host_traffic(instruction, cost)
         return link, size / rate / _SHARE_OF_HOST_LINK
     return None, 0.0
 
 
-def _host_traffic(instruction: Instruction, cost: Cost) -> tuple[str | None, int]:
+def host_traffic(instruction: Instruction, cost: Cost) -> tuple[str | None, int]:
+    """The direction in which it moves bytes over the host's link, if it does, and how many."""
+    if not cost.bytes_accessed or instruction.opcode in _NO_KERNEL:
+        return None, 0
     shape = instruction.shape
     written = (shape.elements[0] if instruction.opcode == "copy-start" else shape).leaves()
     read = [leaf for operand in instruction.operands for leaf in operand.shape.leaves()]

@@ -1,8 +1,8 @@
 """A module's measured time: for each instruction, and for a run as a whole."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -57,7 +57,7 @@ class Measurement:
         self._whole = self._whole_runs()
         self.runs = max(int(whole.sum()) for whole in self._whole)
         self.devices = len(self._devices)
-        self.cut_runs = sum(int((~whole).sum()) for whole in self._whole)
+        self._cut_runs = sum(int((~whole).sum()) for whole in self._whole)
         self._count = sum(int(whole.sum()) for whole in self._whole)
         self.instructions: dict[Instruction, Measured] = {}
         self.unattributed: dict[str, Measured] = {}
@@ -81,14 +81,18 @@ class Measurement:
     def of(self, instruction: Instruction) -> Measured:
         return self.instructions.get(instruction, _NOTHING)
 
-    def trip_counts(self, loops: Iterable[Instruction]) -> dict[Instruction, int]:
-        """Of those loops whose events tell: the median over the runs that reach them."""
-        trips = {}
-        for loop in loops:
-            entered, body = map(self._executions.get, (loop.parent, loop.callees[0]))
-            if entered is not None and body is not None and entered.any():
-                trips[loop] = round(float(np.median(body[entered > 0] / entered[entered > 0])))
-        return trips
+    @cached_property
+    def typical_executions(self) -> dict[Computation, int]:
+        """How often computations ran in the run with the median amount of work, if events tell."""
+        counts = np.array(list(self._executions.values()))
+        events = np.array([len(computation) for computation in self._executions]) @ counts
+        typical = np.lexsort([*counts, events])[self._count // 2]
+        return dict(zip(self._executions, counts[:, typical].tolist(), strict=True))
+
+    @property
+    def runs_differ(self) -> bool:
+        """In their trip counts or their branches."""
+        return any(counts.min() != counts.max() for counts in self._executions.values())
 
     def overlapped_shares(self, steps: Collection[Instruction]) -> dict[Instruction, float]:
         """The share of each one's time in which a GPU also runs a kernel that is none of these."""
@@ -199,17 +203,34 @@ class Measurement:
         """How often each computation ran in each whole run, where events tell."""
         shown = self._executions_with_events()
         found = {self._module.entry: np.ones(self._count, np.int64)}
-        for computation in self._running:
-            entered = found.get(computation)
-            for site in _control_flow_in(computation):
-                first, last = site.callees[0], site.callees[-1]
-                if entered is not None and site.opcode == "while" and last in shown:
-                    # The condition runs once more than the body.
-                    found[first] = np.maximum(shown[last] - entered, 0)
-                found |= {callee: shown[callee] for callee in site.callees if callee in shown}
-                if entered is not None and site.opcode not in ("while", "conditional"):
-                    found[first] = entered
+        sites = [site for computation in self._running for site in _control_flow_in(computation)]
+        callers = Counter(callee for site in sites for callee in site.callees)
+        for site in sites:
+            # Events do not say which caller they ran for.
+            if site.parent not in found or any(callers[callee] > 1 for callee in site.callees):
+                continue
+            entered, first, last = found[site.parent], site.callees[0], site.callees[-1]
+            if site.opcode == "conditional":
+                found |= self._branches(site, entered, shown) if site.parent in shown else {}
+            elif site.opcode != "while":
+                found[first] = entered
+            elif first in shown or last in shown:
+                # The condition runs once more than the body.
+                trips = shown[first] if first in shown else np.maximum(shown[last] - entered, 0)
+                found |= {first: trips, last: trips + entered}
         return found
+
+    def _branches(
+        self, conditional: Instruction, entered: Numbers, shown: Mapping[Computation, Numbers]
+    ) -> dict[Computation, Numbers]:
+        """What events do not account for went to a branch that has none, if there can be one."""
+        counts = {branch: shown.get(branch, 0 * entered) for branch in conditional.callees}
+        if not (rest := entered - sum(counts.values())).any():
+            return counts
+        silent = [b for b in counts if b not in shown and not any(map(_is_kernel, b))]
+        if not silent or rest.min() < 0 or self._hidden_seconds:
+            return {}
+        return counts | {silent[0]: rest}
 
     def _executions_with_events(self) -> dict[Computation, Numbers]:
         shown: defaultdict[Computation, Numbers]
@@ -229,32 +250,49 @@ class Measurement:
             start = stop
         return dict(shown)
 
-    def _what_is_missing(self) -> Iterator[str]:
+    @property
+    def _hidden_seconds(self) -> float:
+        """In command buffers, in all runs."""
         rows = [*((i.name, m) for i, m in self.instructions.items()), *self.unattributed.items()]
-        total = sum(measured.total_seconds for _, measured in rows) or 1
-        if hidden := sum(m.total_seconds for name, m in rows if is_command_buffer(name)):
+        return sum(measured.total_seconds for name, measured in rows if is_command_buffer(name))
+
+    def _what_is_missing(self) -> Iterator[str]:
+        rows = [*self.instructions.values(), *self.unattributed.values()]
+        total = sum(measured.total_seconds for measured in rows) or 1
+        if hidden := self._hidden_seconds:
             yield (
                 f"{hidden / total:.1%} of the time is in command buffers, which hide their"
                 " instructions; profile again with XLA_FLAGS=--xla_gpu_enable_command_buffer="
             )
-        named = {e.label for device in self._devices for e in device.series if e.step is None}
-        unjoined = [name for name in sorted(named) if not is_command_buffer(name)]
-        share = sum(self.unattributed[name].total_seconds for name in unjoined) / total
-        if share > _MOST_UNJOINED:
-            yield (
-                f"{share:.1%} of the time is in events that name no instruction of the module,"
-                f" such as '{unjoined[0]}'; was another compile of it profiled?"
-            )
+        if doubt := self._sign_of_another_compile(total):
+            yield f"{doubt}; was another compile of it profiled?"
         advice = "profile again, and wait for the result before the profile stops"
         advice = HOW_NOT_TO_CUT if self.program.is_from_trace else advice
-        if self.cut_runs:
-            runs = counted(self.cut_runs, "run")
+        if self._cut_runs:
+            runs = counted(self._cut_runs, "run")
             yield f"the profile is cut: the medians leave out {runs} with missing events; {advice}"
-        elif not hidden and (lacking := self._lacking()):
+        elif not (hidden or doubt) and (lacking := self._lacking()):
+            others = f" and {len(lacking) - 1} more have" if len(lacking) > 1 else " has"
             yield (
-                f"the profile is cut: '{lacking[0].name}' and {len(lacking) - 1} more have fewer"
+                f"the profile is cut, or is of another compile: '{lacking[0].name}'{others} fewer"
                 f" events than executions, so the times are too low; {advice}"
             )
+
+    def _sign_of_another_compile(self, total_seconds: float) -> str | None:
+        named = {e.label for device in self._devices for e in device.series if e.step is None}
+        unjoined = [name for name in sorted(named) if not is_command_buffer(name)]
+        share = sum(self.unattributed[name].total_seconds for name in unjoined) / total_seconds
+        if share > _MOST_UNJOINED:
+            return (
+                f"{share:.1%} of the time is in events that name no instruction of the module,"
+                f" such as '{unjoined[0]}'"
+            )
+        # A library may launch a kernel several times in a call, so only a fusion's count tells.
+        for step in self.instructions:
+            stated, ran = self._fixed.get(step.parent), self.typical_executions.get(step.parent, 0)
+            if step.opcode == "fusion" and stated is not None and ran > stated:
+                return f"'{step.name}' ran {ran:,} times in a run, and not {stated:,}"
+        return None
 
     def _lacking(self) -> list[Instruction]:
         """Those with too few events in every run. A loop's condition may have none at all."""

@@ -55,7 +55,7 @@ class Contribution(NamedTuple):
 class Summary:
     def __init__(self, analyses: Analyses) -> None:
         self._analyses = analyses
-        self.analysis = analyses.cost
+        self.analysis = analyses.stated_cost  # what one profile counted is no bound
         self.head = document_head(analyses)
         self.provenance = analyses.provenance
         self._shares: dict[str, list[Contribution]] = {}

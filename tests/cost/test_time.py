@@ -109,3 +109,17 @@ def test_a_share_is_of_the_column_that_sorts():
     module = hlo_opt.parse(entry(f"x = {ARRAY} parameter(0)\n{WORK}\nz = {ARRAY} copy(y)"))
     assert str(hlo_opt.cost(module, group_by="opcode")).count(" 100.0%") == 1
     assert str(hlo_opt.cost(module, group_by="opcode", device="h100")).count(" 50.0%") == 2
+
+
+def test_mfu_is_a_lower_bound_beside_an_unknown_cost():
+    body = """x = bf16[64,64] parameter(0)
+    y = bf16[64,64] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}"""
+    for more, said in ("", False), ('\nz = f32[] custom-call(y), custom_call_target="k"', True):
+        report = hlo_opt.cost(hlo_opt.parse(entry(body + more)), device="h100", step_time="1us")
+        assert ("MFU: at least 0.1%" if said else "MFU: 0.1%") in str(report)
+
+
+@pytest.mark.parametrize("space", [0, 5])
+def test_the_report_says_that_the_optimum_lacks_the_host_link(space):
+    module = hlo_opt.parse(entry(f"x = {ARRAY}{{0:S({space})}} parameter(0)\ny = {ARRAY} copy(x)"))
+    assert ("link to the host" in str(hlo_opt.cost(module, device="v6e"))) == (space == 5)

@@ -113,17 +113,14 @@ def test_several_devices_and_runs():
 def test_events_count_the_trips_of_a_loop():
     document = ours("jit_solve")
     assert list(document["profile"]["trip_counts"].values()) == [7]
-    assert document["totals"]["matmul_flops"] == 7 * 2 * 128**3
+    assert document["totals"]["matmul_flops"] == 2 * 2 * 128**3  # two trips take that branch
     # The small loop is one call, which keeps its time and cannot be counted.
     assert len(document["unknown"]) == 1
     assert [row["events"] for row in document["instructions"] if row["opcode"] == "call"] == [3]
-    # The branch that the cost leaves out ran too.
-    assert any(
-        row["measured_seconds"] and not row["executions"] for row in document["instructions"]
-    )
+    assert {r["events"] / r["executions"] for r in document["instructions"] if r["events"]} == {3}
     (loop,) = document["profile"]["trip_counts"]
-    assumed = ours("jit_solve", assume={"trip_counts": {loop: 2}})
-    assert assumed["totals"]["matmul_flops"] == 2 * 2 * 128**3
+    assumed = ours("jit_solve", assume={"trip_counts": {loop: 14}})
+    assert assumed["totals"]["matmul_flops"] == 4 * 2 * 128**3
 
 
 @pytest.mark.parametrize("profile", [OURS / "cpu", SESSION, XPLANE, TRACE])

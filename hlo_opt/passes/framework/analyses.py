@@ -75,11 +75,9 @@ class Analyses:
 
     @cached_property
     def cost(self) -> "CostAnalysis":
-        stated = self._stated_cost
-        if self.measured is None:
-            return stated
-        loops = [each for each in stated.unknown if each.opcode == "while"]
-        return stated.with_counted(self.measured.trip_counts(loops))
+        """With a profile, that of a typical run in it."""
+        stated, measured = self.stated_cost, self.measured
+        return stated.with_counted(measured.typical_executions) if measured else stated
 
     @cached_property
     def timed_device(self) -> "Device | None":
@@ -114,14 +112,14 @@ class Analyses:
             problem = f"'{self.module.name}' has changed since it ran, so it has no measured time"
             warn(problem, source=place)
             return None
-        measured = Measurement(self.module, program, self._stated_cost.fixed_executions)
+        measured = Measurement(self.module, program, self.stated_cost.fixed_executions)
         for warning in measured.warnings:
             warn(f"{program.label}: {warning}", source=place)
         return measured
 
     @cached_property
-    def _stated_cost(self) -> "CostAnalysis":
-        """Without the trip counts that only a profile gives."""
+    def stated_cost(self) -> "CostAnalysis":
+        """Without the trip counts and the branches that only a profile gives."""
         from hlo_opt.cost.model import CostAnalysis
 
         return CostAnalysis(

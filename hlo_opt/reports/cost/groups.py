@@ -189,10 +189,10 @@ def visits(
     for context in analysis.entry_context.with_callees():
         for trail, runs in arrivals.pop(context).items():
             yield context.computation, trail, runs
-            for site, callee, each in context.calls:
-                known = arrivals[callee]
-                below = trail and provenance.callee_trail(site, trail)
+            for call in context.calls:
+                known = arrivals[call.context]
+                below = trail and provenance.callee_trail(call.site, trail)
                 if known and below not in known:
-                    room -= len(callee.computation)
+                    room -= len(call.context.computation)
                     below = below if room >= 0 else None
-                known[below] = known.get(below, Runs()).plus(runs.times(each))
+                known[below] = known.get(below, Runs()).plus(call.runs_for(runs))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from hlo_opt.cost.timing import host_traffic
 from hlo_opt.diagnostics import counted
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.cost.groups import Group
@@ -41,27 +42,42 @@ def time_in_words(analyses: Analyses, whole: Group) -> Iterator[str]:
     if (used := utilization(analyses)) and used.hfu:
         peak = f"{format_count(int(used.flops_per_second))}flop/s in {used.element_type}"
         recomputed = f", or {used.hfu:.1%} with recomputation" * (used.hfu > used.mfu)
-        yield f"MFU: {used.mfu:.1%} of {peak} for {format_seconds(used.step_seconds)}{recomputed}."
+        bound = "at least " * bool(analyses.cost.unknown or analyses.cost.declared_kernels)
+        seconds = format_seconds(used.step_seconds)
+        yield f"MFU: {bound}{used.mfu:.1%} of {peak} for {seconds}{recomputed}."
 
 
 def how_timed(analyses: Analyses) -> Iterator[str]:
     device, measured, analysis = analyses.timed_device, analyses.measured, analyses.cost
     if trips := analysis.counted_trips:
-        loops = [f"{n} for {loop.name}{analysis.at_line(loop)}" for loop, n in trips.items()]
+        loops = [f"{round(n, 2)} for {i.name}{analysis.at_line(i)}" for i, n in trips.items()]
         more = f", and {len(loops) - _MOST_LOOPS} more" * (len(loops) > _MOST_LOOPS)
         yield f"Trip counts from the profile: {', '.join(loops[:_MOST_LOOPS])}{more}."
+    if measured and measured.runs_differ:
+        yield (
+            "Runs differ in their trips or branches. The costs are a typical run's, and a median"
+            " hides what most runs skip: see profiled_seconds in --emit=cost-csv."
+        )
+    if measured and measured.program.id is None:
+        yield "The profile does not tell a function's compiles apart, so the times are of them all."
     for warning in measured.warnings if measured else ():
         yield f"Warning: {warning}"
+    # No CPU is built in.
+    is_for_a_cpu = analyses.module.is_compiled and analyses.module.platform == "cpu"
+    option = "--device=FILE" if is_for_a_cpu else "--device"
     if analyses.device and analyses.is_for_another_platform:
         platform, name = str(analyses.module.platform).upper(), analyses.device.name
         outcome = f"its times on {name} may be far off" if device else f"it has no time on {name}"
         yield f"The module was compiled for a {platform}, so {outcome}."
     elif device is None and measured:
-        yield "The profile gives no rates. Add --device for the optimal time, time lost and MFU."
+        yield f"The profile gives no rates. Add {option} for the optimal time, time lost and MFU."
     elif device is None:
-        yield "Add --device for the time, and for what bounds it."
+        yield f"Add {option} for the time, and for what bounds it."
     if device and measured and not device.flops_per_second:
         yield f"The rates for flops of {device.name} are unknown; give them with --device=FILE."
     if device and analysis.total.collective_bytes:
         which = "The optimal time" if device.link_bytes_per_second else "The time"
         yield f"{which} leaves out the links between devices."
+    if device and any(host_traffic(row.instruction, row.cost)[0] for row in analysis.rows()):
+        which = "The optimal time" if device.host_bytes_per_second else "The time"
+        yield f"{which} leaves out the link to the host, which some arrays cross."

@@ -211,8 +211,12 @@ def how_counted(analyses: Analyses) -> Iterator[str]:
         yield "Fused attention counts masked scores too, and no recomputation in its backward pass."
     if analysis.declared_kernels:
         yield "Kernels' declared flops are not among the matmul flops, unless --assume says so."
-    if any(instruction.opcode == "conditional" for instruction in instructions):
+    are_counted = {analysis.is_counted(i) for i in instructions if i.opcode == "conditional"}
+    if are_counted == {False}:
         yield "Of each conditional, the branch with the most flops counts."
+    elif are_counted:
+        otherwise = ", or else that with the most flops" * (False in are_counted)
+        yield f"Of each conditional, the branches that ran count{otherwise}."
     yield from map(printable, how_timed(analyses))
 
 
