@@ -47,6 +47,12 @@ class Figures(NamedTuple):
         return {k: value for k, value in document_head(self.analyses).items() if k != "schema"}
 
     @property
+    def expected_peak(self) -> int | None:
+        """Only a lowered module has one."""
+        expected = self.metrics[PEAK] is not None and self.analyses.expected_peak
+        return expected.peak_bytes if expected else None
+
+    @property
     def is_complete(self) -> bool:
         return self.summary is not None and not self.summary.analysis.unknown
 
@@ -148,6 +154,7 @@ class DiffReport:
             ],
             "complete": self.old.is_complete and self.new.is_complete,
             "metrics": {name: {"old": a, "new": b} for name, (a, b) in self.metrics.items()},
+            "expected_peak_bytes": {"old": self.old.expected_peak, "new": self.new.expected_peak},
             "group_by": self.key,
             "growth": {
                 metric: found and [{"group": r.group, "old": r.old, "new": r.new} for r in found]
@@ -169,6 +176,9 @@ class DiffReport:
         yield from self.times.total_lines() if self.times else ()
         totals = [name for name in metrics if not name.startswith(COUNT)]
         yield from (total_line(name, *metrics[name]) for name in totals)
+        # A lowered module's `peak_bytes` is its written order's, which can rank two wrongly.
+        if (before := self.old.expected_peak) and (after := self.new.expected_peak):
+            yield total_line(PEAK, before, after, "expected peak")
         if not (self.old.is_complete and self.new.is_complete):
             yield (
                 "Some costs are unknown, so these are lower bounds; see hlo-opt --emit=cost.",
@@ -246,13 +256,13 @@ def _signed(metric: str, change: int) -> str:
     return f"{'-' if change < 0 else '+'}{_spelled(metric, abs(change))}"
 
 
-def total_line(name: str, a: int | None, b: int | None) -> Line:
-    before, after = _spelled(name, a), _spelled(name, b)
+def total_line(metric: str, a: int | None, b: int | None, name: str = "") -> Line:
+    name, before, after = name or metric, _spelled(metric, a), _spelled(metric, b)
     if a is None or b is None:
         return printable(f"{name:17} {before} -> {after}"), None
     if a == b:
         return f"{name:17} {before}, the same", None
-    change = _signed(name, b - a)
+    change = _signed(metric, b - a)
     if a <= 10_000 * abs(b - a) and b < 10_000 * a:
         change += f", {(b - a) / a:+.2%}"
     return printable(f"{name:17} {before} -> {after} ({change})"), "red" if b > a else "green"
@@ -274,6 +284,7 @@ def unpaired_document(module: Module, is_new: bool) -> dict[str, Any]:
         "metrics": {
             name: {"old": None, "new": None, side: n} for name, n in figures.metrics.items()
         },
+        "expected_peak_bytes": {"old": None, "new": None, side: figures.expected_peak},
         "group_by": None,
         "growth": dict.fromkeys(GROWING),
         "profile": None,

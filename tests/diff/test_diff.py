@@ -45,7 +45,7 @@ def test_a_difference_is_shown_with_its_source_and_its_cost():
     result = hlo_diff(A, "-", stdin=B.read_text().replace("cosine(", "negate("))
     assert result.returncode == 1
     lines = result.stdout.splitlines()
-    assert lines[lines.index("", 8) + 1 :][:3] == [
+    assert lines[lines.index("", 9) + 1 :][:3] == [
         "@@ main.57: opcode changed  /srv/app/loss.py:9 jit(loss)/cos",
         "- %cos.3 = f32[32]{0} cosine(%x.1)",
         "+ %cosine.33 = f32[32]{0} negate(%Arg_0.30)",

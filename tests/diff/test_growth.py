@@ -241,3 +241,22 @@ def test_folders_are_not_the_same_on_what_was_not_compared(tmp_path):
     (folder / "module_0007.jit_g.before_optimizations.txt").write_text(program(*BASE))
     assert hlo_diff(folder, folder).returncode == 2
     assert hlo_diff(folder, folder, "--allow-unknown").returncode == 0
+
+
+def test_lowered_modules_are_also_compared_by_what_to_expect():
+    """The new one is larger as written, but its broadcast will be fused."""
+    start = "add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT s = add(a, b) }"
+    total = "z = f32[] constant(0)  ROOT r = f32[] reduce(y, z), dimensions={0,1}, to_apply=add"
+    old, new = (
+        entry(f"x = f32[256,1] parameter(0)  {middle}  {total}", before=start)
+        for middle in (
+            "y = f32[256,256] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}",
+            "v = f32[256] reshape(x)  y = f32[256,1024] broadcast(v), dimensions={0}",
+        )
+    )
+    found = report(old, new)
+    document = found.to_dict()
+    written, expected = document["metrics"]["peak_bytes"], document["expected_peak_bytes"]
+    assert written["old"] < 1 << 20 < written["new"]
+    assert expected["old"] > 256 << 10 > 2 << 10 > expected["new"]
+    assert any(text.startswith("expected peak     257 KiB -> 1.0") for text, _ in found.lines())
