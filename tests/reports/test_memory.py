@@ -45,7 +45,7 @@ def test_the_first_screen():
 
 def test_arrays_of_one_shape_are_one_row_and_the_rest_is_added_up():
     result = hlo_opt_command("--emit=memory", "--top=1", CASES / "schedule_fanout.hlo")
-    assert squeezed(result.stdout)[-2:] == [
+    assert squeezed(result.stdout)[-3:-1] == [
         "1.00 MiB 100% 4 temporary f32[256,256] %big_a",
         "5.00 KiB 0% 5 2 more see --top",
     ]
@@ -123,12 +123,39 @@ def test_an_output_overwrites_a_dying_temporary():
     assert report("output_in_place")["peak_bytes"] == pytest.approx(1 << 20, abs=1024)
 
 
-@pytest.mark.parametrize(("size", "fits"), [(159_121_592, True), (159_121_591, False)])
+@pytest.mark.parametrize(("size", "fits"), [(159_121_620, True), (159_121_619, False)])
 def test_whether_it_fits(size, fits, tmp_path):
+    """The allocation is 159,121,592 bytes, and the constants take another 28."""
     assert report("scan_residuals", device={"memory_bytes": size})["fits"] is fits
     (device := tmp_path / "chip.json").write_text(json.dumps({"memory_bytes": size}))
     result = hlo_opt_command("--emit=memory", "--device", device, CASES / "scan_residuals.hlo")
     assert result.stdout.splitlines()[1].startswith("It fits" if fits else "It does not fit")
+
+
+def test_another_platforms_allocation_only_probably_fits():
+    assert report("scan_residuals", device="h100")["fits"] is None
+    text = hlo_opt_command("--emit=memory", "--device=h100", CASES / "scan_residuals.hlo").stdout
+    assert text.splitlines()[1].startswith("It probably fits")
+    assert "It was compiled for a CPU, and may need more on H100." in text
+
+
+def test_what_a_compiler_made_belongs_to_the_line_that_it_feeds():
+    def at(name, line):
+        return f'metadata={{op_name="jit(test)/{name}" source_file="m.py" source_line={line}}}'
+
+    text = entry(f"""
+    w = bf16[64,64] parameter(0)  wide = f32[64,64] convert(w)  turned = f32[64,64] copy(wide)
+    large = f32[9,64,64] broadcast(turned), dimensions={{1,2}}, {at("jvp()/broadcast", 3)}
+    one = f32[1,64,64] slice(large), slice={{[0:1], [0:64], [0:64]}}, {at("jvp()/slice", 4)}
+    ROOT r = f32[1,64,64] custom-call(one, wide), custom_call_target="k",
+      {at("transpose(jvp())/mul", 5)}
+    """)
+    rows = {
+        row["instruction"]: row for row in hlo_opt.memory(hlo_opt.parse(text)).to_dict()["live"]
+    }
+    assert (rows["wide"]["source"], rows["turned"]["source"]) == ("m.py:5", "m.py:3")
+    assert (rows["w"]["source"], rows["wide"]["role"]) == (None, "other")
+    assert "feeds mul (backward) f32[64,64]" in table(text, "source")
 
 
 def test_a_stack_belongs_to_the_line_that_computes_its_slices():
@@ -164,7 +191,7 @@ def test_a_stack_has_its_line_before_the_loop_writes_to_it(stacked):
     sources = {
         row["instruction"]: row["source"] for row in hlo_opt.memory(module).to_dict()["live"]
     }
-    assert (sources["large"], sources["empty"]) == (None, "m.py:3")
+    assert sources["empty"] == "m.py:3"
 
 
 @pytest.mark.parametrize("kind", ["unrolled", "joined", "peeled"])

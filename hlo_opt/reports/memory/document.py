@@ -36,10 +36,18 @@ class MemoryReport(Report):
         return copy.deepcopy(self._document)
 
 
+def bytes_on_device(analyses: Analyses) -> int | None:
+    """The allocation and the constants, unless the device's own compiler might differ."""
+    peak = analyses.peak
+    is_known = peak.is_allocation and not analyses.is_for_another_platform
+    return peak.bytes + peak.constant_bytes if is_known else None
+
+
 def _facts(analyses: Analyses) -> dict[str, Any]:
     peak, expected = analyses.peak, analyses.expected_peak
     origins = Origins(analyses.provenance, peak)
     capacity = analyses.device and analyses.device.memory_bytes
+    needed = bytes_on_device(analyses)
     live = []
     for array in peak.live_arrays:
         writer, trail = array.place.instruction, origins.trail(array)
@@ -73,7 +81,7 @@ def _facts(analyses: Analyses) -> dict[str, Any]:
         "expected_peak_bytes": expected and expected.peak_bytes,
         "expected_host_bytes": expected and expected.host_bytes,
         "device_bytes": capacity,
-        "fits": peak.bytes <= capacity if capacity and peak.is_allocation else None,
+        "fits": needed <= capacity if capacity and needed is not None else None,
         "other_spaces": {str(space): size for space, size in peak.other_spaces.items()},
         "live": live,
     }

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from hlo_opt.analysis.frameworks import TENSORFLOW
 from hlo_opt.analysis.provenance import Provenance, Trail, first_name
 from hlo_opt.analysis.stack_frames import StackFrame
 from hlo_opt.ir.graph import Instruction
-from hlo_opt.ir.opcodes import IDLE_OPCODES
+from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES, IDLE_OPCODES
 from hlo_opt.ir.traversal import post_order
 from hlo_opt.memory.dataflow import Frame, ProgramPoint, flatten, top
 from hlo_opt.memory.peak import IDLE, LiveArray, Peak
@@ -18,11 +19,13 @@ IDLE_LABEL = "(holds nothing at the peak)"
 
 _MOVES = frozenset({"bitcast", "broadcast", "copy", "reshape", "transpose"})
 _UNROLLING = "concatenate", "slice"  # how an unrolled scan joins its trips, and parts them again
+_MOST_READERS = 64  # that are searched for a name, so that the report stays linear
 
 
 class Origin(NamedTuple):
     place: ProgramPoint
     instruction: Instruction  # the one at that place, or one that is fused into it
+    is_reader: bool = False  # whether it only reads the array, whose writer has no metadata
 
 
 class Origins:
@@ -38,13 +41,17 @@ class Origins:
     def origin(self, array: LiveArray) -> Origin:
         """What wrote it; but what a loop stacks belongs to what computed each slice.
 
-        What a compiler moved from another memory space belongs to what wrote it there.
+        What a compiler moved from another memory space belongs to what wrote it there. What
+        it made for its own ends, such as a copy in another layout, belongs to what reads it.
         """
         if array not in self._origins:
             first = self._before_transfers(array)
             found = self._stacked(first.value) if array.kind != "parameter" else None
             is_telling = found and self.provenance.op_name(found.instruction)
-            self._origins[array] = found if found and is_telling else self._writer(first)
+            origin = found if found and is_telling else self._writer(first)
+            if array.kind == "temporary" and not self._has_metadata(origin.instruction):
+                origin = self._named_reader(array.value) or origin
+            self._origins[array] = origin
         return self._origins[array]
 
     def op_name(self, array: LiveArray) -> str | None:
@@ -55,7 +62,7 @@ class Origins:
     def trail(self, array: LiveArray) -> Trail:
         if array.kind == IDLE:
             return Trail()
-        place, instruction = self.origin(array)
+        place, instruction, _ = self.origin(array)
         return self.provenance.trail(instruction, self._within(place.frame))
 
     def trail_at(self, place: ProgramPoint) -> Trail:
@@ -70,7 +77,7 @@ class Origins:
         """The user's frames, from the innermost outwards."""
         if array.kind == IDLE:
             return []
-        (place, instruction), callers = self.origin(array), []
+        (place, instruction, _), callers = self.origin(array), []
         callers += [place.instruction] * (instruction is not place.instruction)
         while place.frame.caller:
             place = place.frame.caller
@@ -83,7 +90,7 @@ class Origins:
             return IDLE_LABEL
         if key == "shape":  # of the array, where the instruction's may be a tuple
             return array.shape.plain.text
-        place, instruction = self.origin(array)
+        place, instruction, _ = self.origin(array)
         if key in ("computation", "instruction", "opcode"):
             place, instruction = array.place, array.place.instruction
         return self.provenance.group(instruction, key, self._within(place.frame))
@@ -102,21 +109,47 @@ class Origins:
         writer, phase = array.place.instruction, self.trail(array).phase
         if writer.opcode == "parameter":
             return writer.opcode
-        name = first_name(self.op_name(array) or "")
-        return (name.rpartition("/")[2] or writer.opcode) + (f" ({phase})" if phase else "")
+        origin = self.origin(array)
+        name = first_name(self.op_name(array) or "").rpartition("/")[2]
+        if origin.is_reader:
+            name = f"feeds {name or origin.instruction.opcode}"
+        return (name or writer.opcode) + (f" ({phase})" if phase else "")
 
     def role(self, array: LiveArray) -> str:
         if array.kind != "temporary" or array.value is None:
             return {"parameter": ARGUMENT, "output": OUTPUT}.get(array.kind, OTHER)
         # TensorFlow marks only its backward pass.
         forward = None if self.provenance.framework == TENSORFLOW else "forward"
-        if self.trail(array).phase not in ("forward", forward):
+        origin = self.origin(array)
+        # A reader's phase does not tell when the array was made.
+        trail = self.trail_at(array.place) if origin.is_reader else self.trail(array)
+        if trail.phase not in ("forward", forward):
             return OTHER
         readers = self._readers_of_copies(array.value)
         phases = (
             self.trail_at(r).phase for r in readers if r.instruction.opcode not in IDLE_OPCODES
         )
         return SAVED if any(phase in ("backward", "recompute") for phase in phases) else OTHER
+
+    def _has_metadata(self, instruction: Instruction) -> bool:
+        return bool(self.provenance.op_name(instruction) or self.provenance.frame(instruction))
+
+    def _named_reader(self, value: int | None) -> Origin | None:
+        """The nearest instruction with metadata that reads it, or reads what is made from it."""
+        if value is None or not self.provenance.has_metadata:
+            return None
+        values, buffers, budget = self._values, [self._buffer_of(value)], _MOST_READERS
+        for buffer in buffers:
+            for point in islice(self._readers.get(buffer, ()), budget):
+                place, budget = values.place(point), budget - 1
+                reader = place.instruction
+                if reader.opcode in IDLE_OPCODES or reader.opcode in CONTROL_FLOW_OPCODES:
+                    continue
+                if self._has_metadata(reader):
+                    return Origin(place, reader, is_reader=True)
+                made = map(self._buffer_of, flatten(place.frame.held[place.number]))
+                buffers += [other for other in islice(made, budget) if other not in buffers]
+        return None
 
     def _before_transfers(self, array: LiveArray) -> LiveArray:
         """The array that it is a copy of, unless that is an argument or a constant."""

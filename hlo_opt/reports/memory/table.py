@@ -16,6 +16,7 @@ from hlo_opt.memory.peak import IDLE, LiveArray, Peak
 from hlo_opt.memory.sizes import space_name
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.document import certain_stage, document_head, stage_in_words
+from hlo_opt.reports.memory.document import bytes_on_device
 from hlo_opt.reports.memory.groups import (
     DEFAULT_KEY,
     LiveGroup,
@@ -162,7 +163,8 @@ def verdict_of(analyses: Analyses) -> Iterator[str]:
         host = f", and {format_bytes(expected.host_bytes)} on the host" * bool(expected.host_bytes)
         yield f"Expect about {format_bytes(needed)} once it is fused and scheduled{host}."
     if device and (capacity := capacity_of(analyses)):
-        spare, likely = capacity - needed, "probably " * (not analyses.peak.is_allocation)
+        on_device = bytes_on_device(analyses)
+        spare, likely = capacity - (on_device or needed), "probably " * (on_device is None)
         room = f"the {format_bytes(capacity)} of {device.name}"
         if spare >= 0:
             yield f"It {likely}fits {room}, with {format_bytes(spare)} to spare."
@@ -179,6 +181,9 @@ def caveats_of(analyses: Analyses) -> Iterator[str]:
     elif lacks:
         reason = " and ".join(lacks)
         yield f"Only an estimate: the module is {reason}. For the real figure, use compiled HLO."
+    if analyses.is_for_another_platform and analyses.device:
+        compiled_for = str(analyses.module.platform).upper()
+        yield f"It was compiled for a {compiled_for}, and may need more on {analyses.device.name}."
     if context["devices"] > 1:
         whose = "one device's" if context["per_device"] else "the whole program's, not yet split"
         yield f"It runs on {context['devices']} devices, and these figures are {whose}."
