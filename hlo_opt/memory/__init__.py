@@ -18,9 +18,11 @@ An order is then judged by a few passes over lists of integers:
 - `peak.py`: for the module's own order, where the peak is and what is live there.
 - `hazards.py`: whether a compiled module reads a buffer after overwriting it.
 
-The three counts share the values and the timeline, and differ in which values share storage. XLA's
-count and the allocation trust that a buffer's values take turns, as a compiler has seen to. The
-most that is live does not: where two of them overlap it counts both, for the copy that is to come.
+So there are three counts: XLA's, the allocation, and the most that is live. They share the values
+and the timeline, and differ in which values share storage. The first two trust that a buffer's
+values take turns, as a compiler has seen to. The third does not: where two of them overlap it
+counts both, for the copy that is to come.
 
-A report starts at `Peak`, and whatever compares orders starts at `Footprint`.
+A report starts at `Peak`, and whatever compares orders starts at `Footprint`. What to expect of a
+lowered module needs a scheduler, and so is in `scheduling/expected_peak.py`.
 """
