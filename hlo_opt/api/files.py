@@ -4,7 +4,6 @@ import io
 import json
 import os
 from collections.abc import Callable
-from decimal import Decimal
 from importlib import import_module
 from typing import TypeVar
 
@@ -84,5 +83,7 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
 
 def _exact(text: str) -> float:
     """As a float, `1e23` would not be 10**23."""
+    from decimal import Decimal
+
     number = float(text)
     return int(Decimal(text)) if number and number.is_integer() else number

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from hlo_opt.diagnostics import require_type
 from hlo_opt.ir.module import Module
 from hlo_opt.reports.view import CUT_SCOPE, GROUP_KEYS, View, is_group_key
-from hlo_opt.units import parse_bytes
 
 
 def require_count(name: str, value: int, least: int = 0) -> None:
@@ -19,6 +18,8 @@ def require_count(name: str, value: int, least: int = 0) -> None:
 
 def size_of(name: str, given: int | float | str | None) -> int | None:
     """Bytes, from a number or from a size such as `40GiB`."""
+    from hlo_opt.units import parse_bytes  # it needs `fractions`, which the main job does not
+
     if isinstance(given, str):
         if (size := parse_bytes(given)) is None:
             raise ValueError(f"{name} must be a size such as '40GiB', not {given!r}")

@@ -30,3 +30,12 @@ print(cost is hlo_opt.cost, memory is hlo_opt.memory, hlo_opt.diff(module, modul
 """
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.stdout == "4 32\nTrue True True\n", run.stderr
+
+
+def test_the_main_job_imports_no_library_that_it_does_not_use():
+    command = [sys.executable, "-X", "importtime", "-m", "hlo_opt", "--passes=cse,schedule"]
+    text = "HloModule m\n\nENTRY e {\n  x = f32[4] parameter(0)\n  ROOT y = f32[4] negate(x)\n}\n"
+    run = subprocess.run([*command, "-"], input=text, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert "click" in loaded
+    assert not loaded & {"decimal", "fractions", "google", "jinja2", "lark", "numpy", "rich"}

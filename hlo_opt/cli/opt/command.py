@@ -28,7 +28,6 @@ from hlo_opt.cli.opt.outputs import with_outputs
 from hlo_opt.cli.opt.settings import Settings
 from hlo_opt.formats.table import FORMATS
 from hlo_opt.passes.framework.registry import PASSES, parse_passes
-from hlo_opt.units import parse_bytes
 
 _ADVISING = "advice", "advice-json", "html"
 _EXAMPLES = [
@@ -54,6 +53,8 @@ def _listed_passes(context: click.Context) -> str:
 
 
 def _size(text: str) -> int:
+    from hlo_opt.units import parse_bytes  # it needs `fractions`, which the main job does not
+
     if (size := parse_bytes(text)) is None:
         raise ValueError(f"'{text}' is not a size such as 80GiB")
     return size
