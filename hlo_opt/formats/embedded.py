@@ -132,8 +132,10 @@ def excerpts(source: Source) -> list[Excerpt]:
                 next_header = _next_header(text, start.end())
             first = start.start()
             position, excerpt = _module_at(source, start, next_header)
-            is_other = start["stablehlo"] and not re.search(_STABLEHLO_MARK, excerpt.source.text)
-            new = [] if is_other else [_labelled(excerpt, text[max(end, first - 2000) : first])]
+            if start["stablehlo"] and not re.search(_STABLEHLO_MARK, excerpt.source.text):
+                new = _cut_in_locations(start[0], excerpt, found)
+            else:
+                new = [_labelled(excerpt, text[max(end, first - 2000) : first])]
         if new:
             is_alone = not (found or is_quoted) and _is_blank(text[:first], new[0].language)
             found += [*_piece_in(source, end, first), *new]
@@ -141,6 +143,14 @@ def excerpts(source: Source) -> list[Excerpt]:
     if is_alone and _is_blank(text[end:], found[0].language):
         return [found[0]._replace(source=unfenced(source), names=(), stage=None)]
     return found and [*found, *_piece_in(source, end, len(text))]
+
+
+def _cut_in_locations(header: str, excerpt: Excerpt, earlier: list[Excerpt]) -> list[Excerpt]:
+    """Of MLIR without StableHLO. Another dialect is skipped, as are a module's unused locations."""
+    above = earlier[-1].source.text if earlier and earlier[-1].language == "stablehlo" else header
+    if header not in above or not header.startswith("#loc") or "{" in excerpt.source.text:
+        return []
+    return [excerpt._replace(problem=f"no module follows these locations{TRUNCATED}")]
 
 
 def _starts(text: str, position: int, pattern: str) -> Iterator[re.Match[str]]:

@@ -32,8 +32,21 @@ def read_binary(name: str, data: bytes) -> Module:
 def read_text(source: Source) -> Module:
     """Operations without a location get their own line in the file."""
     above = source.line_at(0) - 1
-    data = ("\n" * above + source.text).encode(errors="surrogateescape")
+    data = ("\n" * above + _with_resources_inline(source.text)).encode(errors="surrogateescape")
     return _read(_converted(data, source, above), Source(source.name, ""))
+
+
+def _with_resources_inline(text: str) -> str:
+    """PyTorch's exporters put weights below the module, where jaxlib's converter does not look."""
+    # The first four bytes of each are its alignment.
+    blobs = dict(
+        re.findall(r'(?m)^\s*("[^"\n]*"|[\w.$-]+): "0x\w{8}(\w+)"', text.partition("{-#")[2])
+    )
+
+    def inline(use: re.Match[str]) -> str:
+        return f'dense<"0x{blobs[use[1]]}">' if use[1] in blobs else use[0]
+
+    return re.sub(r"dense_resource<([^>\n]*)>", inline, text) if blobs else text
 
 
 def _in_exported(data: bytes) -> bytes | None:

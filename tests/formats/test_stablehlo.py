@@ -76,6 +76,34 @@ def test_modules_in_a_row_keep_their_own_locations(jax, lowered):
     assert [by_line(each.read()) for each in found] == [by_line(lowered), by_line(other)]
 
 
+def test_a_module_that_is_cut_above_its_header_is_refused(jax, lowered):
+    text = lowered.as_text(debug_info=True)
+    for whole in text, lowered.as_text("hlo"):
+        _, cut = find_modules("in", (whole + text.partition("module")[0]).encode())
+        with pytest.raises(HloError, match="truncated"):
+            cut.read()
+    assert canonical(hlo_opt.parse(text + '#loc999 = loc("unused")\n')) == canonical(lowered)
+
+
+def test_weights_below_the_module_are_its_constants(jax):
+    text = """module {
+      func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+        %w = stablehlo.constant dense_resource<torch_tensor_2_torch.float32> : tensor<2xf32>
+        %y = stablehlo.add %x, %w : tensor<2xf32>
+        return %y : tensor<2xf32>
+      }
+    }
+    {-#
+      dialect_resources: {
+        builtin: {
+          torch_tensor_2_torch.float32: "0x040000000000803F00000040"
+        }
+      }
+    #-}
+    """
+    assert hlo_opt.evaluate(hlo_opt.parse(text), np.float32([10, 20])).tolist() == [11, 22]
+
+
 def test_a_serialized_exported_gives_the_function_and_not_its_gradient(jax):
     module = hlo_opt.load(TESTDATA / "input" / "exported.bin")
     assert (module.name, str(module.entry.root.shape.plain)) == ("jit_f", "f32[16,8]")
