@@ -22,13 +22,14 @@ class TimeDiff:
         self._measured = [side.measured for side in (old, new) if side.measured]
         self._groups = [{g.label: g for g in grouped(side, key)} for side in (old, new)]
         before, after = (
-            Breakdown({k: round(g.measured_seconds * _PER_SECOND) for k, g in groups.items()}, each)
+            Breakdown({k: round(g.taken_seconds * _PER_SECOND) for k, g in groups.items()}, each)
             for groups, each in zip(self._groups, lines, strict=True)
         )
         self._rows = [row for row in growth(before, after, key) if row.old or row.new]
         self.totals = {
             "step_seconds": [each.step_seconds for each in self._measured],
             "measured_seconds": [each.seconds for each in self._measured],
+            "async_seconds": [each.async_seconds for each in self._measured],
             "unattributed_seconds": [each.unattributed_seconds for each in self._measured],
             "idle_seconds": [each.idle_seconds for each in self._measured],
         }
@@ -58,7 +59,8 @@ class TimeDiff:
         old_runs, new_runs = (each.runs for each in self._measured)
         yield "", None
         runs = f"the medians of {old_runs} and {counted(new_runs, 'run')}"
-        yield f"measured time by {self._key}, {runs}", "cyan"
+        also = " and async" * any(self.totals["async_seconds"])
+        yield f"measured{also} time by {self._key}, {runs}", "cyan"
         shown, rest = changed[:top], changed[top:]
         width = min(max(len(row.group) for row in shown), _WIDEST_ALIGNED)
         for row in shown:
@@ -67,7 +69,7 @@ class TimeDiff:
             groups = [
                 self._groups[has_grown][n] for n in (row.old_groups, row.new_groups)[has_grown]
             ]
-            mostly = max(groups, key=lambda group: group.measured_seconds).main_operation
+            mostly = max(groups, key=lambda group: group.taken_seconds).main_operation
             old, new = (format_seconds(amount / _PER_SECOND) for amount in (row.old, row.new))
             text = f"  {_signed(row.change / _PER_SECOND):>10}  {row.group:{width}}  {old} -> {new}"
             yield printable(text + f", {mostly}" * bool(mostly)), "red" if has_grown else "green"

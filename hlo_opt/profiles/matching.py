@@ -11,11 +11,12 @@ from hlo_opt.ir.stage import COMPILED
 from hlo_opt.ir.traversal import post_order
 from hlo_opt.profiles.programs import Kernel, Program
 from hlo_opt.proto.modules import find_container, read_binary
+from hlo_opt.proto.shapes import read_shape
 
 _MOST_LISTED = 10
 
-# The names and dimensions in an entry computation. They tell compiles of one function apart.
-Outline = frozenset[tuple[str, tuple[int, ...]]]
+# The names and shapes in an entry computation. They tell compiles of one function apart.
+Outline = frozenset[tuple[str, str]]
 
 
 class NotProfiled(HloError):
@@ -38,8 +39,8 @@ def attach_profile(module: Module, programs: Sequence[Program]) -> None:
         listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
         problem = f"'{module.name}' did not run in this profile, which has {listed}"
         raise NotProfiled(problem, source=place)
-    outline, names = _outline(module), list(steps_by_name(module))
-    fitting = [program for program in named if _fits(program, module, outline, set(names))]
+    outline, steps = _outline(module), set(steps_by_name(module))
+    fitting = [program for program in named if _fits(program, module, outline, steps)]
     if not fitting:
         advice = "give the HLO after optimizations that ran, or the xplane alone as the input"
         which = "another compile" if module.is_compiled else "a compiled form"
@@ -99,16 +100,20 @@ def _with_names_of(module: Module, program: Program) -> Program:
 
 
 def _outline(module: Module) -> Outline:
-    return frozenset((i.name, tuple(map(abs, i.shape.dimensions))) for i in module.entry)
+    return frozenset((i.name, i.shape.plain.text) for i in module.entry)
 
 
 def outline_of_program(program: Program) -> Outline | None:
     container = find_container(program.hlo) if program.hlo else None
-    proto = container and container.hlo_module
-    for computation in proto.computations if proto else ():
-        if proto and computation.id == proto.entry_computation_id:
-            return frozenset((i.name, tuple(i.shape.dimensions)) for i in computation.instructions)
-    return None
+    if container is None:
+        return None
+    proto = container.hlo_module
+    entries = [each for each in proto.computations if each.id == proto.entry_computation_id]
+    instructions = [instruction for entry in entries for instruction in entry.instructions]
+    try:
+        return frozenset((i.name, read_shape(i.shape).plain.text) for i in instructions)
+    except HloError:
+        return None  # a newer release's type must not keep its events from a module's text
 
 
 def is_command_buffer(name: str) -> bool:

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ class Measured(NamedTuple):
     seconds: float = 0.0  # in one run on one device: the median
     total_seconds: float = 0.0  # in all runs on all devices
     events: int = 0
+    async_seconds: float = 0.0  # of the idle time, in which a CPU's thread pool works for it
 
 
 class _Device(NamedTuple):
@@ -34,6 +36,7 @@ class _Device(NamedTuple):
     series: Sequence[Series]
     counts: Numbers
     seconds: Times
+    async_seconds: Times
     runs: Sequence[Numbers]  # the column of each event, by series
     strays: Mapping[str, Events]
 
@@ -45,15 +48,18 @@ class Measurement:
         self._module, self._fixed = module, fixed
         self._running = running_computations(module)
         steps, places = steps_by_name(module), self._places()
-        self._devices = []
-        for name, kernels in program.events.items():
-            series = [
+        series = {
+            name: [
                 Series(steps.get(kernel.instruction), kernel.instruction or kernel.name, events)
                 for kernel, events in kernels.items()
             ]
-            runs = number_runs(series, places, fixed)
-            self._devices.append(_tabulated(series, runs, program.strays.get(name, {})))
-        self._containers = self._find_containers()
+            for name, kernels in program.events.items()
+        }
+        self._containers = self._find_containers(chain.from_iterable(series.values()))
+        self._devices = [
+            self._tabulated(name, each, number_runs(each, places, fixed))
+            for name, each in series.items()
+        ]
         self._whole = self._whole_runs()
         self.runs = max(int(whole.sum()) for whole in self._whole)
         self.devices = len(self._devices)
@@ -73,6 +79,10 @@ class Measurement:
     def seconds(self) -> float:
         """The sum of its instructions' times. It passes the step's where they overlap."""
         return math.fsum([measured.seconds for measured in self.instructions.values()])
+
+    @property
+    def async_seconds(self) -> float:
+        return math.fsum([measured.async_seconds for measured in self.instructions.values()])
 
     @property
     def unattributed_seconds(self) -> float:
@@ -118,14 +128,14 @@ class Measurement:
                     places |= dict.fromkeys(callee, places[site])
         return places
 
-    def _find_containers(self) -> set[Instruction]:
+    def _find_containers(self, series: Iterable[Series]) -> set[Instruction]:
         """Loops and calls whose events only span those of what they run.
 
         A GPU's are kernels of their own, and a CPU compiles a small loop into one call.
         """
         if self.program.platform == "gpu":
             return set()
-        busy = {each.step.parent for d in self._devices for each in d.series if each.step}
+        busy = {each.step.parent for each in series if each.step}
         containers = set()
         for computation in reversed(self._running):
             for site in _control_flow_in(computation):
@@ -133,6 +143,25 @@ class Measurement:
                     containers.add(site)
                     busy.add(computation)
         return containers
+
+    def _tabulated(self, device: str, series: Sequence[Series], runs: Sequence[Numbers]) -> _Device:
+        numbers = np.unique(np.concatenate(runs))
+        columns = [np.searchsorted(numbers, each) for each in runs]
+
+        def by_run(row: int, picoseconds: Times) -> Times:
+            return np.bincount(columns[row], picoseconds, len(numbers)) * PICOSECOND
+
+        counts = np.array([np.bincount(each, minlength=len(numbers)) for each in columns])
+        seconds = np.array([by_run(n, each.events[:, DURATION]) for n, each in enumerate(series)])
+        async_seconds = np.zeros_like(seconds)
+        if self.program.platform == "cpu":
+            work = {n: e.events for n, e in enumerate(series) if e.step not in self._containers}
+            times, shares = _pool_alone_until(np.concatenate(list(work.values())))
+            for row, events in work.items():
+                before = np.interp(events[:, START] + events[:, DURATION], times, shares)
+                async_seconds[row] = by_run(row, np.interp(events[:, END], times, shares) - before)
+        strays = self.program.strays.get(device, {})
+        return _Device(series, counts, seconds, async_seconds, columns, strays)
 
     def _whole_runs(self) -> list[NDArray[np.bool_]]:
         """A profile may start or stop within a run, which then lacks events that others have."""
@@ -149,23 +178,25 @@ class Measurement:
         return [each == each.max() for each in covered]
 
     def _rows(self) -> dict[Instruction | str, Measured]:
-        samples: defaultdict[Instruction | str, Times] = defaultdict(lambda: np.zeros(self._count))
+        samples: defaultdict[Instruction | str, Times]
+        samples = defaultdict(lambda: np.zeros((2, self._count)))
         totals: defaultdict[Instruction | str, float] = defaultdict(float)
         events: defaultdict[Instruction | str, int] = defaultdict(int)
         start = 0
         for device, whole in zip(self._devices, self._whole, strict=True):
             stop = start + int(whole.sum())
-            for each, seconds in zip(device.series, device.seconds, strict=True):
+            times = np.stack([device.seconds, device.async_seconds], axis=1)
+            for each, both in zip(device.series, times, strict=True):
                 if each.step not in self._containers:
                     row = each.step or each.label
-                    samples[row][start:stop] += seconds[whole]
-                    totals[row] += float(seconds.sum())
+                    samples[row][:, start:stop] += both[:, whole]
+                    totals[row] += float(both[0].sum())
                     events[row] += len(each.events)
             start = stop
-        medians = np.median(list(samples.values()), axis=1).tolist()
+        medians = np.median(list(samples.values()), axis=2).tolist()
         return {
-            row: Measured(median, totals[row], events[row])
-            for row, median in zip(samples, medians, strict=True)
+            row: Measured(seconds, totals[row], events[row], async_seconds)
+            for row, (seconds, async_seconds) in zip(samples, medians, strict=True)
         }
 
     def _time_runs(self) -> None:
@@ -185,7 +216,8 @@ class Measurement:
                 runs = np.concatenate([runs, their_runs[inside]])
             timed = whole & (ends >= starts)
             spans += (ends - starts)[timed].tolist()
-            pauses += _pauses(events, runs, len(whole))[timed].tolist()
+            in_pool = device.async_seconds.sum(0) / PICOSECOND
+            pauses += (_pauses(events, runs, len(whole)) + in_pool)[timed].tolist()
             intervals += np.diff(np.sort(starts[timed])).tolist()
         self.step_seconds = _median(spans) or 0.0
         self.idle_seconds = _median(pauses) or 0.0
@@ -194,7 +226,7 @@ class Measurement:
     def _add_strays(self, label: str, events: Events) -> None:
         """They come now and then, so a median would hide them. Their row has the mean."""
         if len(events):
-            _, total, count = self.unattributed.get(label, _NOTHING)
+            _, total, count, _ = self.unattributed.get(label, _NOTHING)
             total += float(events[:, DURATION].sum()) * PICOSECOND
             self.unattributed[label] = Measured(total / self._count, total, count + len(events))
 
@@ -319,19 +351,6 @@ def _control_flow_in(computation: Computation) -> list[Instruction]:
     return [site for site in computation.call_sites if site.opcode in CONTROL_FLOW_OPCODES]
 
 
-def _tabulated(
-    series: Sequence[Series], runs: Sequence[Numbers], strays: Mapping[str, Events]
-) -> _Device:
-    numbers = np.unique(np.concatenate(runs))
-    columns, width = [np.searchsorted(numbers, each) for each in runs], len(numbers)
-    counts = np.array([np.bincount(each, minlength=width) for each in columns])
-    durations = [
-        np.bincount(column, each.events[:, DURATION], width)
-        for column, each in zip(columns, series, strict=True)
-    ]
-    return _Device(series, counts, np.array(durations) * PICOSECOND, columns, strays)
-
-
 def _within(events: Events, starts: Times, ends: Times) -> tuple[NDArray[np.bool_], Numbers]:
     """Whether each starts during a run, and which run that is."""
     order = np.argsort(starts)
@@ -353,10 +372,28 @@ def _pauses(events: Events, runs: Numbers, count: int) -> Times:
 
 def _busy_until(events: Events) -> tuple[Times, Times]:
     """Each start and end in order, and for how long until then some event was going on."""
-    times = np.concatenate([events[:, START], events[:, END]])
-    order = np.argsort(times, kind="stable")
-    is_busy = np.cumsum(np.where(order < len(events), 1, -1))[:-1] > 0
-    return times[order], np.append(0, np.cumsum(np.diff(times[order]) * is_busy))
+    times = np.unique(events[:, [START, END]])
+    is_busy = _going_on(times, events[:, START], events[:, END]) > 0
+    return times, np.append(0, np.cumsum(np.diff(times) * is_busy))
+
+
+def _pool_alone_until(events: Events) -> tuple[Times, Times]:
+    """The same for the time in which only a thread pool works, shared between its tasks.
+
+    Beside an event, a task may just be waiting for a free thread.
+    """
+    starts, ends = events[:, START], events[:, END]
+    handed_over = starts + events[:, DURATION]
+    times = np.unique([starts, handed_over, ends])
+    is_alone = _going_on(times, starts, handed_over) == 0
+    tasks = np.maximum(_going_on(times, handed_over, ends), 1)
+    return times, np.append(0, np.cumsum(np.diff(times) * is_alone / tasks))
+
+
+def _going_on(times: Times, starts: Times, ends: Times) -> Numbers:
+    """How many are, from each of the times to the next."""
+    begun, over = (np.searchsorted(np.sort(each), times[:-1], "right") for each in (starts, ends))
+    return begun - over
 
 
 def _median(picoseconds: Sequence[float]) -> float | None:

@@ -16,8 +16,10 @@ from hlo_opt.profiles.planes import Event, Host, Line, Plane, Stats, name_and_id
 
 # A row for each event, in these columns. Times are in picoseconds.
 Events: TypeAlias = NDArray[np.float64]
-START, END, DURATION, RUN = range(4)  # the duration leaves out events nested in it
+# The duration leaves out nested events on a TPU, and asynchronous work on a CPU. The end has both.
+START, END, DURATION, RUN = range(4)
 NO_RUN = -1
+_END_MARK = "end: "
 PICOSECOND = 1e-12
 
 
@@ -115,15 +117,38 @@ def _on_threads(plane: Plane, has_accelerator: bool) -> _Table:
     """The launches of an accelerator's kernels name instructions too, but no run."""
     table = _table()
     runs: dict[object, int] = {None: NO_RUN}
+    marks: defaultdict[str, list[float]] = defaultdict(list)
     for line in plane.lines:
-        for _, start, duration, stats in line.events:
+        for name, start, duration, stats in line.events:
             if "hlo_op" in stats and ("run_id" in stats or not has_accelerator):
                 stat = stats.get
                 device = stat("device_ordinal")
                 key = stat("hlo_module"), stat("program_id"), stats["hlo_op"], "", device
                 run = runs.setdefault(stat("run_id"), len(runs))
                 table[key].extend((start, start + duration, duration, run))
+            elif name.startswith(_END_MARK):
+                marks[name].append(start)
+    namesakes: defaultdict[str, list[Events]] = defaultdict(list)
+    for (_, _, instruction, _, _), columns in table.items():
+        namesakes[f"{_END_MARK}{instruction}"].append(_checked(columns))
+    for name in namesakes.keys() & marks.keys():
+        _extend_to_marks(namesakes[name], marks[name])
     return table
+
+
+def _extend_to_marks(namesakes: list[Events], marks: list[float]) -> None:
+    """A CPU's event may only hand its work to a thread pool. A mark says when that is done.
+
+    Marks name neither a program nor a device, so each event takes the first free one in its time.
+    """
+    events, times = np.concatenate(namesakes), np.sort(marks)
+    order, ranks = np.argsort(events[:, END], kind="stable"), np.arange(len(events))
+    firsts = np.searchsorted(times, events[order, START])
+    taken = np.maximum.accumulate(firsts - ranks) + ranks
+    ends, marked = events[:, END], taken < len(times)
+    ends[order[marked]] = np.maximum(ends[order[marked]], times[taken[marked]])
+    for rows in namesakes:
+        rows[:, END], ends = np.split(ends, [len(rows)])
 
 
 def _on_tpu(plane: Plane) -> _Table:

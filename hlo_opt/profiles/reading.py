@@ -13,9 +13,10 @@ from hlo_opt.profiles.xplane import read_xplane
 
 def read_programs(name: str, files: Iterable[tuple[str, bytes]]) -> list[Program]:
     """At least one, the longest first. `name` is that of the whole."""
-    programs: list[Program] = []
-    for file, data in files:
-        _merge(programs, _programs_in(file, data))
+    hosts = (_programs_in(file, data) for file, data in files)
+    programs = next(hosts, [])
+    for others in hosts:
+        _merge(programs, others)
     if not programs:
         raise HloError(
             "no XLA program ran in this profile. Call the jitted function inside"
@@ -45,8 +46,8 @@ def _merge(programs: list[Program], others: list[Program]) -> None:
     """Add another host's. Each host numbers its own programs, so their modules must tell."""
     by_module = dict(zip(_identities(programs), programs, strict=True))
     by_label = {program.label: program for program in programs}
-    for identity, other in zip(_identities(others) if programs else others, others, strict=True):
-        same = by_module.get(identity) if by_module else None
+    for identity, other in zip(_identities(others), others, strict=True):
+        same = by_module.get(identity)
         if (namesake := by_label.get(other.label)) and not (namesake.hlo and other.hlo):
             same = namesake
         if same is None:

@@ -209,6 +209,7 @@ def test_a_profile_of_something_else():
     for wrong, profile, problem in [
         (text.replace("jit_solve", "jit_other"), TRACE, "did not run.*jit_solve"),
         (text.replace("128", "64"), XPLANE, "another compile"),
+        (text.replace("f32", "f16"), XPLANE, "another compile"),
         (re.sub(r"%(wrapped|copy|\w*fusion)", r"%my_\1", text), TRACE, "another compile"),
     ]:
         with pytest.raises(hlo_opt.HloError, match=problem):

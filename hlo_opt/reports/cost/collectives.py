@@ -54,7 +54,7 @@ def collective_rows(analyses: Analyses) -> list[CollectiveRow]:
         if collective is not step:
             cost = dict(analysis.costs_in(collective.parent))[collective].times(executions)
         # A fusion's time counts once, however many collectives it has.
-        steps, predicted, seconds = operations.pop(step, NO_OPERATION)
+        steps, predicted, seconds, _ = operations.pop(step, NO_OPERATION)
         is_known = collective not in analysis.unknown
         # What a custom call says of its groups may be unreadable.
         is_by_rule = is_known and not analysis.assumptions.cost_of(collective)

@@ -17,7 +17,7 @@ from hlo_opt.reports.view import View
 
 # A spreadsheet would take these for a formula, a number or a date.
 _NOT_TEXT = r"\s*[=+\-@.\d]"
-_TIMES = "predicted_seconds", "measured_seconds", "lost_seconds"
+_TIMES = "predicted_seconds", "measured_seconds", "async_seconds", "lost_seconds"
 
 
 def cost_csv(analyses: Analyses, view: View) -> str:
@@ -48,7 +48,7 @@ def _by_instruction(analyses: Analyses, top: int | None) -> Iterator[Iterable[ob
     for rank, (row, instruction) in enumerate(rows):
         if top is None or rank < top or _holds_unknown(analysis, instruction):
             yield [*row, analysis.unknown.get(instruction) or _why_lower(analysis, [instruction])]
-    for name, (seconds, total, events) in (
+    for name, (seconds, total, events, _) in (
         analyses.measured.unattributed.items() if analyses.measured else ()
     ):
         cells = {"measured_seconds": seconds, "profiled_seconds": total, "events": events}
@@ -57,7 +57,8 @@ def _by_instruction(analyses: Analyses, top: int | None) -> Iterator[Iterable[ob
 
 def _expense(row: InstructionRow) -> tuple[float, ...]:
     optimal = row.optimal_seconds or 0
-    return max((row.measured_seconds or 0) - optimal, 0), optimal, row.flops, row.bytes_accessed
+    taken = (row.measured_seconds or 0) + (row.async_seconds or 0)
+    return max(taken - optimal, 0), optimal, row.flops, row.bytes_accessed
 
 
 def _by_group(analyses: Analyses, key: str, top: int | None) -> Iterator[Iterable[object]]:
@@ -70,7 +71,8 @@ def _by_group(analyses: Analyses, key: str, top: int | None) -> Iterator[Iterabl
         why = _why_lower(analysis, unknown.get(label, ()))
         optimal = [device and group.seconds, group.bound]
         predicted = group.predicted_seconds if analyses.times else None
-        measured = [group.measured_seconds, group.lost_seconds] if analyses.measured else [None] * 2
+        times = group.measured_seconds, group.async_seconds, group.lost_seconds
+        measured = times if analyses.measured else [None] * len(times)
         yield [label, *group.total.figures().values(), *optimal, predicted, *measured, why]
 
 

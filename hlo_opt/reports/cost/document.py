@@ -42,6 +42,7 @@ class InstructionRow(NamedTuple):
     function: str | None
     predicted_seconds: float | None
     measured_seconds: float | None
+    async_seconds: float | None
     profiled_seconds: float | None  # in all runs, on all devices
     events: int | None
 
@@ -60,6 +61,7 @@ class CostReport(Report):
             "optimal_seconds": seconds,
             "predicted_seconds": predicted if analyses.times else None,
             "measured_seconds": measured.seconds if measured else None,
+            "async_seconds": measured.async_seconds if measured else None,
         }
         used = utilization(analyses)
         self._time = {
@@ -103,7 +105,7 @@ def _profile(measured: "Measurement", analysis: CostAnalysis) -> dict[str, Any]:
         "interval_seconds": measured.interval_seconds,
         "unattributed": [
             {"name": name, "measured_seconds": seconds, "profiled_seconds": total, "events": events}
-            for name, (seconds, total, events) in measured.unattributed.items()
+            for name, (seconds, total, events, _) in measured.unattributed.items()
         ],
         "trip_counts": {loop.name: trips for loop, trips in analysis.counted_trips.items()},
         "warnings": list(measured.warnings),
@@ -117,7 +119,7 @@ def instruction_rows(analyses: Analyses) -> Iterator[InstructionRow]:
         timing = device.timing(instruction, cost) if device else Timing()
         trail = provenance.trail(instruction)
         runs = analysis.runs[instruction.parent].on_devices
-        seconds, total, events = measured.of(instruction) if measured else (None, None, None)
+        seconds, total, events, later = measured.of(instruction) if measured else [None] * 4
         yield InstructionRow(
             name=instruction.name,
             computation=instruction.parent.name,
@@ -134,6 +136,7 @@ def instruction_rows(analyses: Analyses) -> Iterator[InstructionRow]:
             function=trail.function,
             predicted_seconds=times.of(instruction) * runs if times else None,
             measured_seconds=seconds,
+            async_seconds=later,
             profiled_seconds=total,
             events=events,
         )

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import NamedTuple
 
 from hlo_opt.analysis.provenance import NO_GROUP, Provenance, Trail, needs_metadata
@@ -29,7 +29,12 @@ class Group(NamedTuple):
     memory_seconds: float = 0.0
     predicted_seconds: float = 0.0
     measured_seconds: float = 0.0
-    lost_seconds: float = 0.0  # by how much the measured time passes the optimal
+    async_seconds: float = 0.0  # in a CPU's thread pool alone
+    lost_seconds: float = 0.0  # by how much those two pass the optimal time
+
+    @property
+    def taken_seconds(self) -> float:
+        return self.measured_seconds + self.async_seconds
 
     @property
     def seconds(self) -> float:
@@ -60,6 +65,7 @@ class _Share(NamedTuple):
     cost: Cost
     predicted_seconds: float
     measured_seconds: float
+    async_seconds: float
 
 
 def choose_groups(analyses: Analyses, asked: str | None) -> tuple[str, list[Group], list[str]]:
@@ -73,7 +79,7 @@ def choose_groups(analyses: Analyses, asked: str | None) -> tuple[str, list[Grou
         for key in [asked] if asked else keys[:-1]:
             groups = grouped(analyses, key)
             own = [group for group in groups if group.costliest]
-            amounts = [g.measured_seconds if analyses.measured else g.total.flops for g in own]
+            amounts = [g.taken_seconds if analyses.measured else g.total.flops for g in own]
             unnamed = sum([n for n, g in zip(amounts, own, strict=True) if g.label == NO_GROUP])
             says_enough = asked or 2 * unnamed <= sum(amounts)
             if says_enough and any(group.label != NO_GROUP for group in own):
@@ -92,9 +98,8 @@ def grouped(analyses: Analyses, key: str) -> list[Group]:
     for label, share in _shares(analyses, key):
         found[label].append(share)
     groups = [_group(label, shares, analyses.timed_device) for label, shares in found.items()]
-    for name, (seconds, _, _) in (
-        analyses.measured.unattributed.items() if analyses.measured else ()
-    ):
+    for name, row in analyses.measured.unattributed.items() if analyses.measured else ():
+        seconds = row.seconds
         groups.append(Group(f"({name})", None, measured_seconds=seconds, lost_seconds=seconds))
     return sorted(groups, key=_expense, reverse=True)
 
@@ -107,7 +112,7 @@ def ranked_by(analyses: Analyses) -> Callable[[Group], float]:
 
 
 def _expense(group: Group) -> tuple[float, ...]:
-    times = group.lost_seconds, group.measured_seconds, group.seconds
+    times = group.lost_seconds, group.taken_seconds, group.seconds
     return *times, group.total.flops, group.total.bytes_accessed
 
 
@@ -121,13 +126,14 @@ def _shares(analyses: Analyses, key: str) -> Iterator[tuple[str, _Share]]:
         part = runs.executions / executions if executions else float(computation not in seen)
         seen.add(computation)
         for instruction, cost in analysis.costs_in(computation):
-            steps, predicted, measured = operations.get(instruction, NO_OPERATION)
+            steps, predicted, measured, later = operations.get(instruction, NO_OPERATION)
             if (runs.on_devices and cost != FREE) or (measured and part):
                 label = provenance.group(instruction, key, trail)
                 if key == "instruction" and steps:
                     label = "/".join([step.name for step in steps])
                 cost = cost if runs == ONCE else cost.times(*runs)
-                yield label, _Share(instruction, cost, predicted * runs.on_devices, measured * part)
+                times = predicted * runs.on_devices, measured * part, later * part
+                yield label, _Share(instruction, cost, *times)
 
 
 def unknown_by_group(
@@ -159,21 +165,21 @@ def merged(label: str, groups: Sequence[Group]) -> Group:
         math.fsum([group.memory_seconds for group in groups]),
         math.fsum([group.predicted_seconds for group in groups]),
         math.fsum([group.measured_seconds for group in groups]),
+        math.fsum([group.async_seconds for group in groups]),
         math.fsum([group.lost_seconds for group in groups]),
     )
 
 
 def _group(label: str, shares: Sequence[_Share], device: Device | None) -> Group:
-    instructions, costs, predicted, measured = zip(*shares, strict=True)
+    instructions, costs, predicted, measured, later = zip(*shares, strict=True)
     timings: list[Timing] = list(map(device.timing, instructions, costs)) if device else []
     compute = math.fsum([seconds for seconds, bound in timings if bound == "compute"])
     memory = math.fsum([seconds for seconds, bound in timings if bound == "memory"])
-    amounts = measured if any(measured) else costs
-    costliest, taken = instructions[amounts.index(max(amounts))], math.fsum(measured)
-    lost = max(taken - compute - memory, 0.0)
-    return Group(
-        label, costliest, add_up(costs), compute, memory, math.fsum(predicted), taken, lost
-    )
+    taken = tuple(map(add, measured, later))
+    amounts = taken if any(taken) else costs
+    times = compute, memory, math.fsum(predicted), math.fsum(measured), math.fsum(later)
+    lost = max(math.fsum(taken) - compute - memory, 0.0)
+    return Group(label, instructions[amounts.index(max(amounts))], add_up(costs), *times, lost)
 
 
 def visits(

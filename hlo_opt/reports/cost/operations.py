@@ -14,6 +14,7 @@ class Operation(NamedTuple):
     steps: tuple[Instruction, ...] = ()  # those that have events
     predicted_seconds: float = 0.0  # of one execution
     measured_seconds: float = 0.0  # of one run
+    async_seconds: float = 0.0
 
 
 NO_OPERATION = Operation()
@@ -26,12 +27,13 @@ def operations_of(analyses: Analyses) -> dict[Instruction, Operation]:
     for computation in analyses.cost.runs if times or measured else ():
         for step in computation:
             payer = _payer(step)
-            steps, predicted, seconds = operations.get(payer, NO_OPERATION)
+            steps, predicted, seconds, async_seconds = operations.get(payer, NO_OPERATION)
+            predicted += times.of(step) if times else 0
             if measured and step in measured.instructions:
-                steps, seconds = (*steps, step), seconds + measured.of(step).seconds
-            operations[payer] = Operation(
-                steps, predicted + (times.of(step) if times else 0), seconds
-            )
+                steps = *steps, step
+                seconds += measured.of(step).seconds
+                async_seconds += measured.of(step).async_seconds
+            operations[payer] = Operation(steps, predicted, seconds, async_seconds)
     return operations
 
 

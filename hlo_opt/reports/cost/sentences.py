@@ -28,6 +28,11 @@ def time_in_words(analyses: Analyses, whole: Group) -> Iterator[str]:
             + f" other events {others}," * bool(measured.unattributed)
             + f" and the device is idle for {format_seconds(measured.idle_seconds)} of a run."
         )
+        if measured.async_seconds:
+            yield (
+                f"For {format_seconds(measured.async_seconds)} of that, a thread pool finishes"
+                " what instructions handed to it: the column 'async'."
+            )
     if device := analyses.timed_device:
         yield (
             f"Optimal time on {device.name}: {format_seconds(whole.seconds)}, of which"

@@ -96,7 +96,10 @@ def _breakdown(analyses: Analyses, key: str, groups: Sequence[Group], whole: Gro
         source = analyses.provenance.source
         columns |= _sources([source(g.costliest) if g.costliest else None for g in groups])
     columns["measured"] = seconds("measured_seconds")
+    if whole.async_seconds:
+        columns["async"] = seconds("async_seconds")
     if device is None:
+        columns |= {"both": seconds("taken_seconds")} if whole.async_seconds else {}
         return _table(columns | share | flops | {"bytes": sizes["bytes"]}, ["bytes", "flops"])
     columns |= {"optimal": seconds("seconds"), "lost": seconds("lost_seconds"), **share, **bound}
     return _table(columns, ["bound", "mostly"] if key == "instruction" else [])

@@ -97,7 +97,7 @@ def roofline(
     """None if there is nothing to draw. Only measured dots say anything without a roof."""
     rate = device.flops_rate(element_type) if device else None
     bandwidth = device.bytes_per_second if device else None
-    times = [group.measured_seconds if is_measured else group.seconds for group in groups]
+    times = [group.taken_seconds if is_measured else group.seconds for group in groups]
     timed = [
         (n, g, times[n - 1]) for n, g in enumerate(groups, 1) if g.total.flops and times[n - 1]
     ]
