@@ -71,6 +71,11 @@ class Device(NamedTuple):
         wider = (rates[name] for width, name in _FLOATS if width >= bits and name in rates)
         return next(wider, min(rates.values(), default=None))
 
+    def name_of(self, matmul_type: str) -> str:
+        """Only a GPU calls f32 at the default precision `tf32`."""
+        has_tf32 = self.platform != "tpu" and REDUCED_F32 in self.flops_per_second
+        return "f32" if matmul_type == REDUCED_F32 and not has_tf32 else matmul_type
+
     def timing(self, instruction: Instruction, cost: Cost) -> Timing:
         """The slowest of computing and moving data, which overlap."""
         flops_rate = self.flops_rate(_working_type(instruction, cost)) if cost.flops else None

@@ -18,6 +18,7 @@ from hlo_opt.ir.schedule import running_order
 from hlo_opt.profiles.matching import is_command_buffer, running_computations, steps_by_name
 from hlo_opt.profiles.programs import DURATION, END, PICOSECOND, START, Events, Program
 from hlo_opt.profiles.runs import Numbers, Series, Times, executions_shown, number_runs
+from hlo_opt.profiles.timeline import busy_until, pauses_by_run, pool_alone_until, runs_around
 from hlo_opt.profiles.trace import HOW_NOT_TO_CUT
 
 _MOST_UNJOINED = 0.03  # of the time; more than this is worth a warning
@@ -111,7 +112,7 @@ class Measurement:
         overlapped: defaultdict[Instruction, float] = defaultdict(float)
         for device in self._devices:
             work = [each.events for each in device.series if each.step not in steps]
-            times, busy = _busy_until(np.concatenate([np.zeros((1, 4)), *work]))
+            times, busy = busy_until(np.concatenate([np.zeros((1, 4)), *work]))
             for step, _, events in device.series:
                 if step is not None and step in steps:
                     ends, starts = (np.interp(events[:, n], times, busy) for n in (END, START))
@@ -156,7 +157,7 @@ class Measurement:
         async_seconds = np.zeros_like(seconds)
         if self.program.platform == "cpu":
             work = {n: e.events for n, e in enumerate(series) if e.step not in self._containers}
-            times, shares = _pool_alone_until(np.concatenate(list(work.values())))
+            times, shares = pool_alone_until(np.concatenate(list(work.values())))
             for row, events in work.items():
                 before = np.interp(events[:, START] + events[:, DURATION], times, shares)
                 async_seconds[row] = by_run(row, np.interp(events[:, END], times, shares) - before)
@@ -209,7 +210,7 @@ class Measurement:
             np.minimum.at(starts, runs, events[:, START])
             np.maximum.at(ends, runs, events[:, END])
             for name, strays in device.strays.items():
-                inside, their_runs = _within(strays, starts, ends)
+                inside, their_runs = runs_around(strays, starts, ends)
                 self._add_strays(name, strays[inside])
                 self._add_strays(f"{name}, between runs", strays[~inside])
                 events = np.concatenate([events, strays[inside]])
@@ -217,7 +218,7 @@ class Measurement:
             timed = whole & (ends >= starts)
             spans += (ends - starts)[timed].tolist()
             in_pool = device.async_seconds.sum(0) / PICOSECOND
-            pauses += (_pauses(events, runs, len(whole)) + in_pool)[timed].tolist()
+            pauses += (pauses_by_run(events, runs, len(whole)) + in_pool)[timed].tolist()
             intervals += np.diff(np.sort(starts[timed])).tolist()
         self.step_seconds = _median(spans) or 0.0
         self.idle_seconds = _median(pauses) or 0.0
@@ -349,51 +350,6 @@ def _is_kernel(step: Instruction) -> bool:
 
 def _control_flow_in(computation: Computation) -> list[Instruction]:
     return [site for site in computation.call_sites if site.opcode in CONTROL_FLOW_OPCODES]
-
-
-def _within(events: Events, starts: Times, ends: Times) -> tuple[NDArray[np.bool_], Numbers]:
-    """Whether each starts during a run, and which run that is."""
-    order = np.argsort(starts)
-    before = np.searchsorted(starts[order], events[:, START], "right") - 1
-    return (before >= 0) & (events[:, START] < ends[order[before]]), order[before]
-
-
-def _pauses(events: Events, runs: Numbers, count: int) -> Times:
-    """For each run, how long none of its events was going on."""
-    # An end comes after a start at the same time, and each run's last end closes all its events.
-    times = np.concatenate([events[:, START], events[:, END]])
-    runs = np.concatenate([runs, runs])
-    order = np.lexsort((times, runs))
-    times, runs = times[order], runs[order]
-    going_on = np.cumsum(np.where(order < len(events), 1, -1))
-    is_pause = (going_on[:-1] == 0) & (runs[:-1] == runs[1:])
-    return np.bincount(runs[1:][is_pause], np.diff(times)[is_pause], count).astype(np.float64)
-
-
-def _busy_until(events: Events) -> tuple[Times, Times]:
-    """Each start and end in order, and for how long until then some event was going on."""
-    times = np.unique(events[:, [START, END]])
-    is_busy = _going_on(times, events[:, START], events[:, END]) > 0
-    return times, np.append(0, np.cumsum(np.diff(times) * is_busy))
-
-
-def _pool_alone_until(events: Events) -> tuple[Times, Times]:
-    """The same for the time in which only a thread pool works, shared between its tasks.
-
-    Beside an event, a task may just be waiting for a free thread.
-    """
-    starts, ends = events[:, START], events[:, END]
-    handed_over = starts + events[:, DURATION]
-    times = np.unique([starts, handed_over, ends])
-    is_alone = _going_on(times, starts, handed_over) == 0
-    tasks = np.maximum(_going_on(times, handed_over, ends), 1)
-    return times, np.append(0, np.cumsum(np.diff(times) * is_alone / tasks))
-
-
-def _going_on(times: Times, starts: Times, ends: Times) -> Numbers:
-    """How many are, from each of the times to the next."""
-    begun, over = (np.searchsorted(np.sort(each), times[:-1], "right") for each in (starts, ends))
-    return begun - over
 
 
 def _median(picoseconds: Sequence[float]) -> float | None:

@@ -123,3 +123,13 @@ def test_mfu_is_a_lower_bound_beside_an_unknown_cost():
 def test_the_report_says_that_the_optimum_lacks_the_host_link(space):
     module = hlo_opt.parse(entry(f"x = {ARRAY}{{0:S({space})}} parameter(0)\ny = {ARRAY} copy(x)"))
     assert ("link to the host" in str(hlo_opt.cost(module, device="v6e"))) == (space == 5)
+
+
+@pytest.mark.parametrize(
+    ("device", "name"), [("h100", "tf32"), ("v5e", "f32"), ({"flops_per_second": 1e11}, "f32")]
+)
+def test_the_peak_is_named_as_its_device_knows_it(device, name):
+    body = """x = f32[64,64] parameter(0)
+    y = f32[64,64] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}"""
+    report = hlo_opt.cost(hlo_opt.parse(entry(body)), device=device, step_time=1)
+    assert f"flop/s in {name} for" in str(report)

@@ -126,8 +126,9 @@ def test_events_count_the_trips_of_a_loop():
 @pytest.mark.parametrize("profile", [OURS / "cpu", SESSION, XPLANE, TRACE])
 def test_a_module_that_is_given_apart(profile):
     module = hlo_opt.load(OURS / "solve.hlo")
-    document = hlo_opt.cost(module, profile=profile).to_dict()
-    assert times_in(document) == pytest.approx(times_in(ours("jit_solve")))
+    report = hlo_opt.cost(module, profile=profile)
+    assert times_in(report.to_dict()) == pytest.approx(times_in(ours("jit_solve")))
+    assert ("does not tell a function's compiles apart" in str(report)) == (profile == TRACE)
     assert hlo_opt.cost(module).to_dict()["profile"] is None
 
 

@@ -42,6 +42,5 @@ def utilization(analyses: Analyses) -> Utilization | None:
         return None
     devices = 1 if analysis.partitioning.per_device else analysis.partitioning.devices
     possible, total = seconds * rate * devices, by_type.total()
-    return Utilization(
-        (total - recomputed) / possible, total / possible, seconds, element_type, rate
-    )
+    mfu, hfu = (total - recomputed) / possible, total / possible
+    return Utilization(mfu, hfu, seconds, device.name_of(element_type), rate)

@@ -93,7 +93,7 @@ def _cost(analyses: Analyses, asked_key: str | None, rows: int, listed: int) -> 
         "collectives": costliest_first(collective_rows(analyses))[:listed],
         "rest": merged(f"{len(rest):,} more", rest) if rest else None,
         "unlisted": merged(f"{len(unlisted):,} smaller", unlisted) if unlisted else None,
-        "element_type": element_type,
+        "element_type": device and device.name_of(element_type),
         "roofline": charts.roofline(groups, device, element_type, is_measured),
         "remarks": [*remarks, *how_counted(analyses)],
     }
