@@ -85,6 +85,8 @@ class Plan:
 
     def reordered(self, extra: Mapping[int, float], cuts: int = 0) -> "Plan":
         """By the scheduler's search. `extra` is what each caller's callees need."""
+        if len(self.sequence) <= 2:  # one step, and the end
+            return self
         view = self._view(extra)
         search = Reordering(view, range(view.count), int(self.usage.max()) // 200)
         search.sweep([search.start.order])

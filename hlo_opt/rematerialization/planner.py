@@ -194,12 +194,12 @@ class Planner:
             yield plans
 
     def _first_price(self) -> float:
-        """Seconds for each byte of a typical step's results."""
+        """Seconds for each byte of the cheapest results. At no price, nothing would be remade."""
         ratios = [
             seconds * region.executions / size
             for region in self._regions
             for seconds, made in zip(region.steps.seconds, region.steps.makes, strict=True)
-            if (size := sum(map(region.steps.sizes.__getitem__, made)))
+            if seconds and (size := sum(map(region.steps.sizes.__getitem__, made)))
         ]
         return min(ratios, default=0.0) * 4
 

@@ -84,9 +84,8 @@ def _place_of_peak(analyses: Analyses) -> str | None:
         return None
     running = analyses.peak.moment[1].instruction
     trail = analyses.provenance.trail(running)
-    return (trail.source or f"%{running.name.partition('.remat')[0]}") + f" ({trail.phase})" * bool(
-        trail.phase
-    )
+    place = trail.source or f"%{running.name.partition('.remat')[0]}"
+    return f"{place} ({trail.phase})" if trail.phase else place
 
 
 def with_nodes(shape: Shape, nodes: Sequence[Shape]) -> Shape:

@@ -238,8 +238,8 @@ def _change(part: Part, found: Mapping[_Forward, Calls], framework: str | None) 
             f" and wrap it in {HOW_TO_RECOMPUTE[framework]}."
         )
     else:
-        text = (
-            f"Recompute {name} in the backward pass: wrap it in {how}."
-            " If it is a loop over layers, wrap the loop's body."
-        )
+        text = f"Recompute {name} in the backward pass: wrap it in {how}."
+        # A stack cannot tell a function that a loop calls from one that is nothing but a loop.
+        if any(len(each.calls) > 1 for each in found.values()):
+            text += " If it has a loop over layers inside, wrap that loop's body instead."
     return Change("recompute", text, source, part.name, repeats)

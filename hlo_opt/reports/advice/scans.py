@@ -14,8 +14,9 @@ from hlo_opt.reports.advice.changes import Change, Judge, with_nodes
 from hlo_opt.reports.advice.checkpoints import how_to_recompute, short_name
 from hlo_opt.reports.memory.origins import SAVED
 
-# A stack is cleared, written and read, and the forward loop's time has the write in it.
-_PASSES_OVER_A_STACK = 4
+# Trips through memory. The forward loop writes an array out, and copies it into the stack.
+_FORWARD_PASSES = 3
+_OTHER_PASSES = 3  # the stack is cleared, and the backward loop copies the array out of it
 
 Node = tuple[str, str, int]  # a computation, an instruction, and a node of its shape
 
@@ -43,8 +44,9 @@ def _change(judge: Judge, loop: ProgramPoint, stacks: Sequence[LiveArray]) -> Ch
             definer = place.instruction
             shapes[definer.parent.name, definer.name, node] = array_shape("u8", [size])
     unstacked = sum(stack.size for stack in stacks) - sum(sizes)
-    seconds = times.with_callees(loop.instruction)
-    seconds -= min(times.of_moving(_PASSES_OVER_A_STACK * max(unstacked, 0)), 2 * seconds)
+    forward, one_pass = times.with_callees(loop.instruction), times.of_moving(max(unstacked, 0))
+    without_stacks = max(forward - _FORWARD_PASSES * one_pass, forward / _FORWARD_PASSES)
+    seconds = 2 * without_stacks - forward - _OTHER_PASSES * one_pass
     line, body = judge.analyses.provenance.source(loop.instruction), _body(judge, loop, stacks)
     scan = f"the scan at {line}" if line else f"the loop %{loop.instruction.name}"
     function = body and body.function

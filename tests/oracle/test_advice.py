@@ -1,0 +1,63 @@
+"""Does in a program's source what the first piece of advice says, and asks XLA what that saved."""
+
+import re
+import shutil
+
+import pytest
+from support import REPOSITORY
+
+import hlo_opt
+
+COMPILE = """
+import os, sys
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # LLVM takes most of the time
+import jax
+sys.dont_write_bytecode = True
+sys.path.insert(0, folder)
+from compile_for import PROGRAMS, WRAPS, allocated_bytes
+step, specs = PROGRAMS[name](WRAPS[wrap])
+compiled = jax.jit(step, donate_argnames=donated).lower(*specs).compile()
+result = compiled.as_text(), allocated_bytes(compiled)
+"""
+STATE = "params", "first", "second"
+
+
+@pytest.fixture
+def compile_program(jaxlibs, tmp_path):
+    for name in "compile_for.py", "dump_models.py", "training_steps.py":
+        shutil.copy(REPOSITORY / "benchmarks" / name, tmp_path)
+    return lambda name, donated=STATE, wrap="default": jaxlibs[0].run(
+        COMPILE, folder=str(tmp_path), name=name, donated=donated, wrap=wrap
+    )
+
+
+def advice_for(text):
+    return hlo_opt.advice(hlo_opt.parse(text)).to_dict()["advice"]
+
+
+def add_checkpoint(folder, piece):
+    file, line = piece["source"].split(":")
+    lines = (folder / file).read_text().splitlines(keepends=True)
+    start = f"def {piece['function'].rpartition('.')[2]}("
+    at = max(n for n in range(int(line)) if lines[n].lstrip().startswith(start))
+    lines.insert(at, lines[at].partition("def ")[0] + "@jax.checkpoint\n")
+    (folder / file).write_text("".join(lines))
+
+
+@pytest.mark.parametrize(
+    "name", ["gpt_small", "gpt_scan_small", "resnet_small", "experts_small", "lstm"]
+)
+def test_a_checkpoint_saves_what_was_promised(name, compile_program, tmp_path):
+    text, before = compile_program(name)
+    first = advice_for(text)[0]
+    assert first["kind"] == "recompute" and "wrap it in jax.checkpoint" in first["text"]
+    add_checkpoint(tmp_path, first)
+    assert before - compile_program(name)[1] == pytest.approx(first["saves_bytes"], rel=0.3)
+
+
+def test_donating_saves_what_was_promised(compile_program):
+    text, before = compile_program("lstm", donated=())
+    (piece,) = [piece for piece in advice_for(text) if piece["kind"] == "donate"]
+    names = re.match(r"Donate (.*), if the caller", piece["text"])[1].split(", ")
+    saved = before - compile_program("lstm", donated=names)[1]
+    assert saved == pytest.approx(piece["saves_bytes"], rel=0.3)

@@ -1,0 +1,114 @@
+"""Memory limits inside real compiles on the CPU, by XLA's own figures and results."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import REPOSITORY, needs_jax
+
+PRELUDE = """
+import os, sys, warnings
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # LLVM takes most of the time
+import jax, jax.numpy as jnp, numpy as np
+import hlo_opt, hlo_opt.jax
+sys.path.insert(0, benchmarks)
+from compile_for import WRAPS, Target, allocated_bytes, limit_at, run
+warnings.simplefilter("error", hlo_opt.HloWarning)
+"""
+
+SMALL_STEP = """
+def loss(w, x):
+    for _ in range(12):
+        x = jnp.tanh(x @ w) + jnp.sin(x)
+    return x.sum()
+
+step = jax.jit(lambda w, x: w - jax.grad(loss)(w, x))
+arguments = np.random.default_rng(0).random((64, 64), "f") / 64, np.ones((512, 64), "f")
+default = step.lower(*arguments).compile()
+expected, before = np.asarray(default(*arguments)).tobytes(), allocated_bytes(default)
+
+def compiled_step():
+    compiled = step.lower(*arguments).compile()
+    assert np.asarray(compiled(*arguments)).tobytes() == expected
+    return compiled
+"""
+
+SCRIPTS = {
+    "meets a limit, says so, and ends with its block": """
+with hlo_opt.jax.install(memory_limit=f"{before // 2048}KiB") as hook:
+    assert allocated_bytes(compiled_step()) <= before // 2
+record = hook.compiles[-1]
+assert record.fits and record.platform == "cpu" and record.extra_time > 0
+assert abs(record.peak_bytes_before / before - 1) < 0.02 and record.peak_bytes <= before // 2
+assert " -> " in str(record) and "fits" in str(record) and "\\n" not in str(record)
+assert allocated_bytes(compiled_step()) == before
+""",
+    "leaves alone what fits": """
+with hlo_opt.jax.install(memory_limit="auto") as hook:
+    assert allocated_bytes(compiled_step()) == before
+assert (hook.compiles[-1].fits, hook.compiles[-1].clones) == (True, 0)
+""",
+    "saves what a slowdown buys": """
+with hlo_opt.jax.install(slowdown=0.1) as hook:
+    assert allocated_bytes(compiled_step()) < 0.9 * before
+assert hook.compiles[-1].extra_time <= 0.1 and hook.compiles[-1].fits is None
+""",
+    "warns of a limit that it misses, and keeps the lowest": """
+with hlo_opt.jax.install(memory_limit=1) as hook, warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    assert allocated_bytes(compiled_step()) < before // 2
+assert hook.compiles[-1].fits is False and "the lowest peak found is" in str(caught[-1].message)
+""",
+    "runs a user's own pass": """
+class TanhToSine(hlo_opt.Pass):
+    name = "tanh-to-sine"
+    def run(self, module):
+        found = [i for c in module.computations for i in c if i.opcode == "tanh"]
+        for old in found:
+            old.replace_all_uses_with(hlo_opt.Builder(old.parent, before=old).sine(old.operands[0]))
+            old.parent.remove(old)
+        return bool(found)
+with hlo_opt.jax.install(passes=[TanhToSine(), "dce"]):
+    assert np.allclose(jax.jit(lambda x: 2 * jnp.tanh(x))(np.ones(3, "f")), 2 * np.sin(1))
+""",
+}
+
+
+def assert_passes(jaxlib, script, **variables):
+    code = f"{PRELUDE}{script}\nresult = 'passed'"
+    assert jaxlib.run(code, benchmarks=str(REPOSITORY / "benchmarks"), **variables) == "passed"
+
+
+@pytest.mark.parametrize("script", SCRIPTS.values(), ids=SCRIPTS)
+def test_the_hook(jaxlib, script):
+    assert_passes(jaxlib, SMALL_STEP + script)
+
+
+@pytest.mark.parametrize(
+    ("name", "fraction", "distance"),
+    [("experts_small", 0.35, 0), ("gpt_scan_small", 0.25, 1e-5), ("lstm", 0.5, 1e-5)],
+)
+def test_training_steps(jaxlibs, name, fraction, distance):
+    script = """
+target = Target(None)
+default = target.compile(name, WRAPS["default"])
+compiled, record = target.compile_by_hook(name, limit_at(fraction, default))
+assert record.fits and allocated_bytes(compiled) <= limit_at(fraction, default)
+ours, expected = (run(each, name, rounds=1)[1] for each in (compiled, default))
+assert np.linalg.norm(ours - expected) <= distance * np.linalg.norm(expected)
+"""
+    assert_passes(jaxlibs[0], script, name=name, fraction=fraction, distance=distance)
+
+
+@needs_jax
+@pytest.mark.parametrize("seeds", [("0", "3"), ("4", "7")], ids="-".join)
+def test_generated_steps_at_tight_limits(seeds):
+    script = Path(__file__).with_name("generated_steps.py")
+    run = subprocess.run(
+        [sys.executable, script, *seeds], capture_output=True, text=True, timeout=400
+    )
+    assert run.returncode == 0, run.stderr
+    counts = json.loads(run.stdout)
+    assert all(counts[key] for key in ("fits", "clones", "restacked", "lowered")), counts
