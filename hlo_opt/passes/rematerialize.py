@@ -8,8 +8,9 @@ from hlo_opt.diagnostics import HloError, warn
 from hlo_opt.ir.copying import copy_module, take_over
 from hlo_opt.ir.metadata import Metadata
 from hlo_opt.ir.module import Module
+from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.ir.schedule import HloSchedule
-from hlo_opt.memory.sizes import space_name
+from hlo_opt.memory.sizes import leaf_bytes, space_name
 from hlo_opt.passes.call_inliner import CallInliner
 from hlo_opt.passes.dce import Dce
 from hlo_opt.passes.flatten_call_graph import FlattenCallGraph
@@ -124,6 +125,10 @@ def _shortfall(analyses: Analyses, limit: int, extra_time: float, slowdown: floa
     ]
     if largest:
         problem += f". The largest temporaries at the peak are {', '.join(largest)}"
+    running = peak.moment[1].instruction
+    at_once = sum(leaf_bytes(i.shape) for i in {running, *running.operands})
+    if running.opcode not in CONTROL_FLOW_OPCODES and 2 * at_once > peak.bytes - held:
+        problem += f". One step, %{running.name}, reads and makes {format_bytes(at_once)} at once"
     for space in peak.other_spaces:
         name = space_name(space, analyses.module.platform)
         problem += f". What reads or writes {name} is not recomputed"

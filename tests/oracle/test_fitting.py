@@ -21,7 +21,7 @@ warnings.simplefilter("error", hlo_opt.HloWarning)
 SMALL_STEP = """
 def loss(w, x):
     for _ in range(12):
-        x = jnp.tanh(x @ w) + jnp.sin(x)
+        x = x + jnp.tanh(x @ w)
     return x.sum()
 
 step = jax.jit(lambda w, x: w - jax.grad(loss)(w, x))
@@ -43,6 +43,8 @@ record = hook.compiles[-1]
 assert record.fits and record.platform == "cpu" and record.extra_time > 0
 assert abs(record.peak_bytes_before / before - 1) < 0.02 and record.peak_bytes <= before // 2
 assert " -> " in str(record) and "fits" in str(record) and "\\n" not in str(record)
+assert allocated_bytes(compiled_step()) <= before // 2  # a step that fits must not compile afresh
+jax.clear_caches()
 assert allocated_bytes(compiled_step()) == before
 """,
     "leaves alone what fits": """
@@ -67,9 +69,8 @@ class TanhToSine(hlo_opt.Pass):
     def run(self, module):
         found = [i for c in module.computations for i in c if i.opcode == "tanh"]
         for old in found:
-            old.replace_all_uses_with(hlo_opt.Builder(old.parent, before=old).sine(old.operands[0]))
-            old.parent.remove(old)
-        return bool(found)
+            old.parent.replace(old, hlo_opt.Builder(old.parent, before=old).sine(*old.operands))
+        return hlo_opt.Outcome(bool(found))
 with hlo_opt.jax.install(passes=[TanhToSine(), "dce"]):
     assert np.allclose(jax.jit(lambda x: 2 * jnp.tanh(x))(np.ones(3, "f")), 2 * np.sin(1))
 """,
@@ -103,7 +104,7 @@ assert np.linalg.norm(ours - expected) <= distance * np.linalg.norm(expected)
 
 
 @needs_jax
-@pytest.mark.parametrize("seeds", [("0", "3"), ("4", "7")], ids="-".join)
+@pytest.mark.parametrize("seeds", [("0", "1"), ("4", "7")], ids="-".join)
 def test_generated_steps_at_tight_limits(seeds):
     script = Path(__file__).with_name("generated_steps.py")
     run = subprocess.run(

@@ -94,13 +94,14 @@ def test_the_cost_pass_from_python(capsys):
 
 @pytest.fixture
 def built(monkeypatch):
-    """How often each analysis is built."""
-    counts = Counter()
+    """How often each analysis is built for the job's module. Advice also judges changed copies."""
+    counts, modules = Counter(), []
     for kind in CostAnalysis, Partitioning, Peak, Provenance:
 
-        def counting(self, *arguments, build=kind.__init__, **keywords):
-            counts[type(self).__name__] += 1
-            build(self, *arguments, **keywords)
+        def counting(self, module, *arguments, build=kind.__init__, **keywords):
+            modules.append(module)
+            counts[type(self).__name__] += module is modules[0]
+            build(self, module, *arguments, **keywords)
 
         monkeypatch.setattr(kind, "__init__", counting)
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # the command would set it for good

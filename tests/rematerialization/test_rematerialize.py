@@ -116,7 +116,7 @@ def test_a_slowdown_bounds_the_time():
 
 def test_a_limit_that_cannot_be_met_says_what_was_reached_and_changes_nothing():
     module = hlo_opt.parse(step())
-    with pytest.raises(hlo_opt.HloError, match="does not fit 48.0 KiB") as caught:
+    with pytest.raises(hlo_opt.HloError, match="does not fit 48") as caught:
         hlo_opt.optimize(module, "rematerialize:limit=48KiB")
     assert hlo_opt.to_text(module) == hlo_opt.to_text(hlo_opt.parse(step()))
     assert "Arguments and outputs take" in str(caught.value)

@@ -12,6 +12,7 @@ from hlo_opt.reports.advice.frontier import Floor, Point, floor, frontier, point
 from hlo_opt.reports.advice.scans import scan_bodies
 
 _LEAST_TIME = 0.01  # a change that saves no memory is listed if it saves this share of the time
+_WORST_TRADE = 5  # percent of the time, for each percent of the peak
 
 
 class Piece(NamedTuple):
@@ -37,10 +38,14 @@ class Advice:
             [
                 Piece(change, effect._replace(saves_bytes=max(effect.saves_bytes, 0)))
                 for change, effect in pieces
-                if effect.saves_bytes >= judge.least_bytes
-                or (change.kind == "copy" and effect.extra_time <= -_LEAST_TIME)
+                if self._is_worth_making(change, effect)
             ]
         )
+
+    def _is_worth_making(self, change: Change, effect: Effect) -> bool:
+        if effect.saves_bytes < self._judge.least_bytes:
+            return change.kind == "copy" and effect.extra_time <= -_LEAST_TIME
+        return effect.extra_time <= _WORST_TRADE * effect.saves_bytes / self.needed
 
     @cached_property
     def frontier(self) -> list[Point]:

@@ -39,13 +39,10 @@ def advice_parts(analyses: Analyses, view: View) -> list[Part]:
     ]
 
 
-def first_in_one_line(analyses: Analyses) -> str:
-    """It needs no search, so it is quick."""
-    for piece in analyses.once(Advice).changes[:1]:
-        change, saved = piece.change, format_bytes(piece.effect.saves_bytes)
-        where = f", at {change.source}" if change.source else ""
-        return f"To save {saved}{_price(piece)}{where}: {change.text} --emit=advice has more."
-    return "For what recomputing would save, run with --emit=advice."
+def in_one_line(piece: Piece) -> str:
+    change, saved = piece.change, format_bytes(piece.effect.saves_bytes)
+    where = f", at {change.source}" if change.source else ""
+    return f"To save {saved}{_price(piece)}{where}: {change.text}"
 
 
 def _verdict(advice: Advice, pieces: Sequence[Piece], fit: int | None) -> str:

@@ -50,6 +50,7 @@ def page_with(analyses: Analyses, view: View, advice: Mapping[str, Any] | None) 
     """`advice` is the `advice-json` document."""
     head, rows = document_head(analyses), view.top or DEFAULT_ROWS
     listed, capacity = max(rows, MOST_LISTED), capacity_of(analyses)
+    may_donate = not advice or any(piece["kind"] == "donate" for piece in advice["advice"])
     template = environment().get_template("report.html")
     return template.render(
         name=head["module"],
@@ -59,7 +60,7 @@ def page_with(analyses: Analyses, view: View, advice: Mapping[str, Any] | None) 
         device=analyses.device,
         capacity=capacity,
         cost=_cost(analyses, view.group_by, rows, listed),
-        memory=_memory(analyses, view.group_by, rows, listed, capacity),
+        memory=_memory(analyses, view.group_by, rows, listed, may_donate),
         advice=_advice(advice, capacity) if advice else None,
         rows_in_sight=rows,
     )
@@ -100,7 +101,7 @@ def _cost(analyses: Analyses, asked_key: str | None, rows: int, listed: int) -> 
 
 
 def _memory(
-    analyses: Analyses, asked_key: str | None, rows: int, listed: int, capacity: int | None
+    analyses: Analyses, asked_key: str | None, rows: int, listed: int, may_donate: bool
 ) -> dict[str, Any] | None:
     try:
         peak = analyses.peak
@@ -119,7 +120,7 @@ def _memory(
         "steps": len(peak.usage),
         "instruction": place.instruction.name,
         "trail": origins.trail_at(place),
-        "chart": charts.timeline(layers, len(peak.usage), step, peak.bytes, capacity),
+        "chart": charts.timeline(layers, len(peak.usage), step, peak.bytes, capacity_of(analyses)),
         "roles": live.bytes_by_role(peak.live_arrays),
         "has_metadata": analyses.provenance.has_metadata,
         "key": live.key,
@@ -127,7 +128,7 @@ def _memory(
         "verdict": list(verdict_of(analyses)),
         "remarks": [
             *caveats_of(analyses),
-            *waste_notes(peak, peak.live_arrays, origins),
+            *waste_notes(peak, origins, may_donate),
             *other_space_notes(analyses),
         ],
     }

@@ -3,6 +3,7 @@
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 from rich.table import Table
@@ -31,6 +32,9 @@ from hlo_opt.reports.terminal import Part, render
 from hlo_opt.reports.view import View
 from hlo_opt.units import format_bytes
 
+if TYPE_CHECKING:
+    from hlo_opt.reports.advice.ranking import Advice
+
 DEFAULT_ROWS = 10
 _LEAST_WIDTH = 80
 _LEAST_ROOM = 16  # for a row's example
@@ -55,7 +59,9 @@ def memory_parts(analyses: Analyses, view: View, width: int = sys.maxsize) -> li
     origins = Origins(analyses.provenance, peak)
     live_arrays = peak.live_arrays
     groups = live_groups(live_arrays, key, view.top or DEFAULT_ROWS, origins)
-    remarks = [*waste_notes(peak, live_arrays, origins), *other_space_notes(analyses)]
+    advice = _quick_advice(analyses)
+    may_donate = not advice or any(change.kind == "donate" for change, _ in advice.changes)
+    remarks = [*waste_notes(peak, origins, may_donate), *other_space_notes(analyses)]
     if needs_metadata(key) and all(group.label in (NO_GROUP, IDLE_LABEL) for group in groups):
         remarks.append(f"The module's metadata gives no {key} for these. Try --group-by=shape.")
     return [
@@ -67,17 +73,27 @@ def memory_parts(analyses: Analyses, view: View, width: int = sys.maxsize) -> li
         "\n".join(plot(peak.usage, peak.moment[0])),
         _table(groups, key, origins, width),
         *map(printable, remarks),
-        *map(printable, _first_advice(analyses)),
+        *map(printable, _last_line(peak, advice)),
     ]
 
 
-def _first_advice(analyses: Analyses) -> Iterator[str]:
-    if analyses.module.instruction_count > _MOST_ADVISED or analyses.peak.is_summarized:
-        yield "For what to change, run with --emit=advice."
-    elif analyses.peak.bytes >= _LEAST_ADVISED:
-        from hlo_opt.reports.advice.table import first_in_one_line
+def _quick_advice(analyses: Analyses) -> "Advice | None":
+    peak = analyses.peak
+    is_slow = analyses.module.instruction_count > _MOST_ADVISED or peak.is_summarized
+    if is_slow or peak.bytes < _LEAST_ADVISED:
+        return None
+    from hlo_opt.reports.advice.ranking import Advice
 
-        yield first_in_one_line(analyses)
+    return analyses.once(Advice)
+
+
+def _last_line(peak: Peak, advice: "Advice | None") -> Iterator[str]:
+    if advice and advice.changes:
+        from hlo_opt.reports.advice.table import in_one_line
+
+        yield f"{in_one_line(advice.changes[0])} --emit=advice has more."
+    elif peak.bytes >= _LEAST_ADVISED:
+        yield "For what to change, run with --emit=advice."
 
 
 def _summary(peak: Peak, live_arrays: Sequence[LiveArray], origins: Origins) -> Iterator[str]:
@@ -195,8 +211,9 @@ def caveats_of(analyses: Analyses) -> Iterator[str]:
         yield "Only an estimate: calls are too many to follow, so repeats count as the first did."
 
 
-def waste_notes(peak: Peak, live_arrays: Sequence[LiveArray], origins: Origins) -> Iterator[str]:
-    least = max(1, peak.bytes // _WORTH_A_REMARK)
+def waste_notes(peak: Peak, origins: Origins, may_donate: bool) -> Iterator[str]:
+    """Donating gains nothing where temporaries use the outputs' space anyway."""
+    least, live_arrays = max(1, peak.bytes // _WORTH_A_REMARK), peak.live_arrays
     if (padding := sum(array.padding for array in live_arrays)) >= least:
         worst = max(live_arrays, key=lambda array: array.padding)
         data = worst.size - worst.padding
@@ -205,7 +222,7 @@ def waste_notes(peak: Peak, live_arrays: Sequence[LiveArray], origins: Origins) 
             f" %{worst.place.instruction.name}, {worst.shape}: {format_bytes(worst.size)}"
             f" for {format_bytes(data)} of data ({worst.size / max(data, 1):.1f}x)."
         )
-    if (size := total_bytes(missed := peak.missed_donations())) >= least:
+    if may_donate and (size := total_bytes(missed := peak.missed_donations())) >= least:
         largest = origins.description(max(missed, key=lambda array: array.size))
         yield (
             f"{format_bytes(size)} of outputs have the shapes of parameters that are not donated,"
