@@ -12,6 +12,7 @@ from typing import NamedTuple
 from hlo_opt.analysis.frameworks import HOW_TO_RECOMPUTE, JAX
 from hlo_opt.analysis.provenance import Provenance
 from hlo_opt.ir.graph import Instruction
+from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.rematerialization.plan import Plan
 from hlo_opt.rematerialization.planner import Region
 from hlo_opt.reports.advice.changes import Change, Judge
@@ -50,6 +51,7 @@ class Calls(NamedTuple):
     calls: list[Call]
     lines: set[int]
     is_loop: bool  # whether they are the trips of a loop inside the part
+    runs: int  # as the source has it. One run may give several calls that share no array
 
 
 def checkpoints(judge: Judge) -> list[Change]:
@@ -60,14 +62,15 @@ def checkpoints(judge: Judge) -> list[Change]:
         held.update(forward.saved_bytes())
     # Of parts that have the same calls, the first is the outermost function.
     changes: dict[Hashable, Change] = {}
+    everything = max(held.values(), default=0)
     for part, size in held.most_common(_MOST_PLANNED):
-        if size >= judge.least_bytes and not (part.name or "").endswith("<lambda>"):
-            found = [forward.calls(part) for forward in forwards]
-            key = tuple([tuple([tuple(call.steps) for call in each.calls]) for each in found])
-            if key not in changes:
-                changes[key] = _change(
-                    part, dict(zip(forwards, found, strict=True)), judge.framework
-                )
+        if size >= judge.least_bytes and (part.line or not _is_anonymous(part)):
+            found = {forward: forward.calls(part) for forward in forwards}
+            key = tuple([tuple([tuple(c.steps) for c in each.calls]) for each in found.values()])
+            # To repeat the whole forward pass at once gains nothing, and its callers cannot be.
+            is_whole = size == everything and found[forwards[0]].runs == 1 and not part.line
+            if key not in changes and not is_whole:
+                changes[key] = _change(part, found, judge.framework)
     before = planner.peak(planner.given)
     savings = [(before - planner.peak(judge.plans([c])), c) for c in changes.values()]
     savings.sort(key=lambda pair: -pair[0])
@@ -141,7 +144,8 @@ class _Forward:
             if step not in seen:
                 seen.update(inside := _connected(step, neighbours))
                 calls.append(self._call(inside))
-        return Calls(calls, {place.line for place in places.values()}, is_loop)
+        runs = {(place.caller, rounds[step]) for step, place in places.items()}
+        return Calls(calls, {place.line for place in places.values()}, is_loop, len(runs))
 
     def _rounds(self, places: Mapping[int, Place]) -> dict[int, int]:
         """Calls from one line have the same stack. A new one starts where the lines go back."""
@@ -187,15 +191,15 @@ class _Forward:
         return copies[0].start if copies else len(plan.sequence)
 
 
+def _is_anonymous(part: Part) -> bool:
+    """As `<lambda>` and `<module>` are."""
+    return (part.name or "").endswith(">")
+
+
 def _is_recomputed(instruction: Instruction) -> bool:
     """The program is compiled afresh, so this is more than `rematerialize` may clone."""
     is_array_only = all(leaf.is_array for leaf in instruction.shape.leaves())
-    return is_array_only and instruction.opcode not in (
-        "call",
-        "conditional",
-        "opt-barrier",
-        "while",
-    )
+    return is_array_only and instruction.opcode not in {*CONTROL_FLOW_OPCODES, "opt-barrier"}
 
 
 def _connected(start: int, neighbours: Mapping[int, list[int]]) -> set[int]:
@@ -233,13 +237,14 @@ def _change(part: Part, found: Mapping[_Forward, Calls], framework: str | None) 
     source = f"{part.file}:{first}"
     if part.line or is_loop:
         what = f"line {first}" if first == last else f"lines {first} to {last}"
+        what += "" if _is_anonymous(part) else f" of {name}"
         text = (
-            f"Recompute {what} of {name} in the backward pass: move that work into a function,"
+            f"Recompute {what} in the backward pass: move that work into a function,"
             f" and wrap it in {HOW_TO_RECOMPUTE[framework]}."
         )
     else:
         text = f"Recompute {name} in the backward pass: wrap it in {how}."
         # A stack cannot tell a function that a loop calls from one that is nothing but a loop.
-        if any(len(each.calls) > 1 for each in found.values()):
+        if any(each.runs > 1 for each in found.values()):
             text += " If it has a loop over layers inside, wrap that loop's body instead."
     return Change("recompute", text, source, part.name, repeats)

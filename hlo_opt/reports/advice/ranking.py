@@ -12,6 +12,7 @@ from hlo_opt.reports.advice.frontier import Floor, Point, floor, frontier, point
 from hlo_opt.reports.advice.scans import scan_bodies
 
 _LEAST_TIME = 0.01  # a change that saves no memory is listed if it saves this share of the time
+_HOOK = "in JAX, call hlo_opt.jax.install(memory_limit={})"
 _WORST_TRADE = 5  # percent of the time, for each percent of the peak
 
 
@@ -64,8 +65,8 @@ class Advice:
         if any(piece.change.kind == "recompute" for piece in self.changes):
             return self.changes
         # The metadata shows no call to wrap, so name the lines that the planner chooses.
-        points = [point for point in self.frontier if point.sources]
-        return _largest_first([*self.changes, *map(self._lines, points[-1:])])
+        best = max(self.frontier, key=lambda p: p.saves_bytes / max(self.needed, 1) - p.extra_time)
+        return _largest_first([*self.changes, *([self._lines(best)] if best.saves_bytes else [])])
 
     def _enough_for(self, fit: int) -> list[Piece]:
         """Each with what it saves on top of those chosen before it, so that the savings add up."""
@@ -100,18 +101,18 @@ class Advice:
         return _largest_first(chosen)
 
     def _lines(self, point: Point) -> Piece:
-        text = (
-            f"Recompute what {', '.join(point.sources)} make where it is used again, as"
-            f" rematerialize does: see {HOW_TO_RECOMPUTE[self._judge.framework]}."
-        )
-        change = Change("recompute", text, point.sources[0])
+        if point.sources:
+            text = (
+                f"Recompute the results of {', '.join(point.sources)} where they are used again,"
+                f" as rematerialize does: see {HOW_TO_RECOMPUTE[self._judge.framework]}."
+            )
+        else:
+            text = f"No line stands out, but rematerialize saves this: {_HOOK.format('SIZE')}."
+        change = Change("recompute", text, next(iter(point.sources), None))
         return Piece(change, Effect(point.saves_bytes, point.extra_time, None))
 
     def _hook(self, point: Point, fit: int) -> Piece:
-        text = (
-            "No change to the source that was tried is enough, but rematerialize is:"
-            f" in JAX, call hlo_opt.jax.install(memory_limit={fit})."
-        )
+        text = f"No change to the source was enough, but rematerialize is: {_HOOK.format(fit)}."
         return Piece(Change("recompute", text), Effect(point.saves_bytes, point.extra_time, None))
 
 
