@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from hlo_opt.api.protos import from_proto
 from hlo_opt.cost.hardware import Device
+from hlo_opt.ir.shapes import tuple_shape
 from hlo_opt.ir.stage import COMPILED
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.passes.framework.base import Bytes, Pass, Share
@@ -13,7 +14,9 @@ from hlo_opt.passes.framework.pipeline import run_passes
 from hlo_opt.passes.rematerialize import Rematerialize
 from hlo_opt.proto.messages import message_class, to_binary
 from hlo_opt.proto.modules import module_proto
+from hlo_opt.proto.numbering import LOCAL_BITS
 from hlo_opt.proto.schedules import schedule_proto
+from hlo_opt.proto.shapes import write_shape
 from hlo_opt.rematerialization.versions import remove_barriers
 from hlo_opt.units import format_bytes
 
@@ -100,6 +103,7 @@ def _transformed(data: bytes, settings: Settings) -> Transformed:
         proto = message_class("HloModuleProto").FromString(data)
         proto.schedule.CopyFrom(schedule_proto(module.schedule))
     _keep_entry_layout(proto)
+    _keep_stack_frames(proto)
     return Transformed(to_binary(proto), record)
 
 
@@ -125,3 +129,20 @@ def _keep_entry_layout(proto: Any) -> None:
         elif instruction.opcode == "parameter":
             instruction.shape.CopyFrom(declared.parameters[instruction.parameter_number])
     entry.program_shape.CopyFrom(declared)
+
+
+def _keep_stack_frames(proto: Any) -> None:
+    """Before JAX 0.12.2, XLA numbers the frames afresh by their first use, but keeps its old table.
+
+    So a first computation, which nothing calls and XLA drops, uses each frame in the table's order.
+    """
+    number = max(computation.id for computation in proto.computations) + 1
+    unused = type(proto.computations[0])(name="stack_frames", id=number)
+    for frame in range(len(proto.stack_frame_index.stack_frames) + 1):  # 0 is no frame
+        user = unused.instructions.add(name=f"stack_frame.{frame}", opcode="tuple")
+        user.id, user.metadata.stack_frame_id = number << LOCAL_BITS | frame, frame
+        write_shape(user.shape, tuple_shape([]))
+    unused.root_id = user.id
+    unused.program_shape.result.CopyFrom(user.shape)
+    proto.schedule.sequences[number].instruction_ids.extend(i.id for i in unused.instructions)
+    proto.computations.insert(0, unused)

@@ -21,7 +21,8 @@ warnings.simplefilter("error", hlo_opt.HloWarning)
 SMALL_STEP = """
 def loss(w, x):
     for _ in range(12):
-        x = x + jnp.tanh(x @ w)
+        y = x @ w
+        x = x + jnp.tanh(y)
     return x.sum()
 
 step = jax.jit(lambda w, x: w - jax.grad(loss)(w, x))
@@ -46,6 +47,15 @@ assert " -> " in str(record) and "fits" in str(record) and "\\n" not in str(reco
 assert allocated_bytes(compiled_step()) <= before // 2  # a step that fits must not compile afresh
 jax.clear_caches()
 assert allocated_bytes(compiled_step()) == before
+""",
+    "keeps each instruction's source line": """
+def sources(compiled):
+    rows = hlo_opt.cost(hlo_opt.parse(compiled.as_text())).to_dict()["instructions"]
+    return {row["name"]: row["source"] for row in rows if row["opcode"] == "fusion"}
+with hlo_opt.jax.install(memory_limit=before * 3 // 4):
+    compiled = compiled_step()
+assert sources(default).items() <= sources(compiled).items()
+assert len(set(sources(default).values())) > 1 and "stack_frames" not in compiled.as_text()
 """,
     "leaves alone what fits": """
 with hlo_opt.jax.install(memory_limit="auto") as hook:
