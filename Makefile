@@ -4,13 +4,16 @@ VENV ?= .venv
 CORPUS ?= $(or $(HLO_OPT_CORPUS),$(firstword $(wildcard corpus ../shared/corpus) corpus))
 BIN := $(VENV)/bin
 INSTALLED := .venv-bench
+CUDA := .venv-cuda
+BENCHMARKS := main_job cost protos memory scheduling jax_hook rematerialize advice verifier simplify \
+	interpreter diff reduce profiles folders constants scaling
 # The arguments of pytest.
 TESTS ?= -n auto
 # For `make versions`: the Pythons to test on, oldest first.
 PYTHONS ?= 3.11 3.12 3.13
 VERSIONS := .venv-versions
 
-.PHONY: demo test lint bench agreement fuzz versions pythons lowest wheel clean
+.PHONY: demo test lint bench cuda agreement fuzz versions pythons lowest wheel clean
 
 demo: $(VENV)/.ready
 	@mkdir -p build
@@ -32,8 +35,10 @@ bench:
 	rm -rf build/lib
 	$(INSTALLED)/bin/pip install -q ".[jax]"
 	$(INSTALLED)/bin/pip install -q --force-reinstall --no-deps .
-	for name in $(or $(ONLY),main_job cost protos memory scheduling jax_hook verifier simplify interpreter diff reduce profiles folders constants scaling); do \
-		echo "== $$name"; $(INSTALLED)/bin/python benchmarks/$$name.py $(CORPUS) || exit; \
+	for name in $(or $(ONLY),$(BENCHMARKS)); do \
+		echo "== $$name"; home=$(INSTALLED); parts=; \
+		if [ $$name = rematerialize ]; then $(MAKE) cuda || exit; home=$(CUDA); parts="$(PARTS)"; fi; \
+		$$home/bin/python benchmarks/$$name.py $(CORPUS) $$parts || exit; \
 	done
 
 agreement: $(VENV)/.ready
@@ -52,7 +57,7 @@ versions: pythons lowest
 
 # uv looks on PATH, where pyenv puts only the Python in use.
 PYENV_BINS := $(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/*/bin)
-pythons lowest wheel: export PATH := $(PATH)$(subst $() :,:,$(PYENV_BINS:%=:%))
+cuda pythons lowest wheel: export PATH := $(PATH)$(subst $() :,:,$(PYENV_BINS:%=:%))
 UV := $(VERSIONS)/uv/bin/uv -q
 WHEEL := $$(echo $(VERSIONS)/dist/*.whl)
 # A safe path keeps the clone from standing in for the wheel.
@@ -76,6 +81,13 @@ lowest: wheel
 		-c $(VERSIONS)/lowest.txt "$(WHEEL)[test]"
 	$(TEST_WHEEL) $(VERSIONS)/lowest/bin/pytest -q $(TESTS)
 
+# XLA's compiler for NVIDIA's GPUs, which works without one.
+cuda: $(VERSIONS)/uv/bin/uv
+	test -d $(CUDA) || $(UV) venv --python ">=3.12" $(CUDA)
+	$(UV) pip install --python $(CUDA) --compile-bytecode --reinstall-package hlo-opt . matplotlib \
+		$(patsubst %,%==0.12.1,jax jaxlib jax-cuda13-plugin jax-cuda13-pjrt)
+	$(UV) pip install --python $(CUDA) --no-deps nvidia-cuda-nvcc==13.0.88 nvidia-nvvm==13.0.88
+
 wheel: $(VERSIONS)/uv/bin/uv
 	$(UV) build --clear --python $(firstword $(PYTHONS)) --out-dir $(VERSIONS)/dist
 
@@ -89,4 +101,4 @@ $(VENV)/.ready: pyproject.toml
 	touch $@
 
 clean:
-	rm -rf $(VENV) $(INSTALLED) $(VERSIONS) .venv-jax build dist *.egg-info
+	rm -rf $(VENV) $(INSTALLED) $(CUDA) $(VERSIONS) .venv-jax build dist *.egg-info

@@ -104,7 +104,7 @@ def picture() -> None:
     import matplotlib.pyplot as plt
     from matplotlib.ticker import PercentFormatter
 
-    figure, axes = plt.subplots(1, 3, figsize=(9, 3), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(1, 3, figsize=(9, 3.3), sharey=True, layout="constrained")
     for name, plot in zip(("gpt", "resnet", "experts"), axes, strict=True):
         points = stored(name)
         for peer, label, style in (
@@ -120,7 +120,7 @@ def picture() -> None:
         plot.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         plot.spines[["top", "right"]].set_visible(False)
     axes[0].set_ylabel("estimated extra time on an H100")
-    axes[-1].legend(frameon=False)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     figure.savefig(RESULTS / "rematerialize.png", dpi=110)
 
 

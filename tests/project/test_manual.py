@@ -25,7 +25,7 @@ COMMANDS = {"hlo-opt": opt.command, "hlo-run": run.command, "hlo-diff": diff.com
 COMMANDS["hlo-reduce"] = reduce.command
 
 # The lines that are left out: they install, build or measure, or they need Graphviz.
-NOT_RUN = r"(?m)^(pip |make |python benchmarks/|.*\| dot ).*$"
+NOT_RUN = r"(?m)^(pip |make |\S*python benchmarks/|.*\| dot ).*$"
 # The kinds of block that no test of this file runs.
 NOT_RUN_HERE = {
     "": "a synopsis or an excerpt of output",
@@ -125,7 +125,10 @@ def run_python(page, folder, names):
 
 
 @pytest.mark.parametrize(
-    "page", pages_with("python", but=["architecture.md", "ci.md", "scheduling.md", "README.md"])
+    "page",
+    pages_with(
+        "python", but=["architecture.md", "ci.md", "fitting.md", "scheduling.md", "README.md"]
+    ),
 )
 def test_python_examples(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
@@ -134,10 +137,19 @@ def test_python_examples(page, folder, monkeypatch):
 
 @needs_jax
 def test_the_example_of_the_readme(folder):
-    (example,) = code("README.md", "python")
-    (folder / "page.py").write_text(example)
+    (folder / "page.py").write_text("\n".join(code("README.md", "python")))
     printed = shell("JAX_PLATFORMS=cpu python page.py", folder).stdout
     assert re.match(r"jit\w+ needs .* at its peak\n", printed) and "f32[1024,1024]" in printed
+
+
+@needs_jax
+def test_the_tutorial(folder):
+    (folder / "page.py").write_text("\n".join(code("fitting.md", "python")))
+    printed = shell("JAX_PLATFORMS=cpu python page.py", folder).stdout
+    (shown,) = code("fitting.md", "")
+    assert "is saved for the backward pass" in printed
+    # Each release of XLA gives other figures.
+    assert re.sub(r"[\d.]+", "", printed).endswith(re.sub(r"[\d.]+", "", shown))
 
 
 def test_the_examples_for_maintainers():
