@@ -42,11 +42,11 @@ def main() -> None:
     subprocess.run([PEER, "verify", str(SMALL)], stdout=subprocess.DEVNULL, check=True)
     with tempfile.TemporaryDirectory() as folder:
         models = list(flattened(corpus / "models", Path(folder)))
-        for passes, target in (LIKE_XLA, 0.8), ("cse,schedule", 1.3):
+        for passes, target, worst in (LIKE_XLA, 0.6, 0.8), ("cse,schedule", 0.85, 1.3):
             print(f"{passes}\nmodule           ours s   XLA s  ratio  ours MB  XLA MB  ratio")
             times, memories = zip(*[measure(path, passes, rounds) for path in models], strict=True)
             verdict("time over XLA's, geometric mean", statistics.geometric_mean(times), target)
-            verdict("time over XLA's, worst", max(times), target)
+            verdict("time over XLA's, worst", max(times), worst)
             verdict("resident memory over XLA's, worst", max(memories), 1.5)
     verdict("time over XLA's on ten lines", measure(SMALL, LIKE_XLA, 3 * rounds).seconds, 0.6)
 
