@@ -12,7 +12,7 @@ from hlo_opt.ir.module import Module
 from hlo_opt.ir.traversal import post_order
 from hlo_opt.memory.dataflow import running_callees
 from hlo_opt.rematerialization.scans.choose import choose
-from hlo_opt.rematerialization.scans.kernels import take_apart
+from hlo_opt.rematerialization.scans.kernels import free_loops, loop_of, take_apart
 from hlo_opt.rematerialization.scans.loops import Scan, scans_in
 from hlo_opt.rematerialization.scans.restack import restack
 from hlo_opt.rematerialization.search import Search
@@ -80,6 +80,8 @@ class Rematerializer:
             editor = Editor(plain)
             for computation in post_order([plain.entry], running_callees)[:-1]:
                 take_apart(editor, computation)
+            for computation in post_order([plain.entry], running_callees):
+                free_loops(editor, computation)
             self.given.tools.tidy(plain)
             for version in _restacked(Version(plain, self.given.tools)):
                 if version.peak_bytes < found[-1].peak_bytes:
@@ -89,7 +91,7 @@ class Rematerializer:
 
 def _may_have_scans(module: Module) -> bool:
     """A TPU's kernels need settings that only its compiler can choose."""
-    loops = ([s.opcode for s in c.call_sites].count("while") for c in module.computations)
+    loops = (sum(bool(loop_of(site)) for site in c.call_sites) for c in module.computations)
     return module.platform != "tpu" and max(loops) > 1
 
 

@@ -11,6 +11,7 @@ from hlo_opt.cost.timing import Times
 from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.opcodes import IDLE_OPCODES
 from hlo_opt.ir.traversal import post_order
+from hlo_opt.memory.hazards import Storage
 from hlo_opt.memory.sizes import stored_bytes
 from hlo_opt.rematerialization.scans.loops import Scan, Write, is_plain_array
 from hlo_opt.scheduling.search.min_cut import SINK, SOURCE, Network
@@ -38,6 +39,8 @@ def choose(scan: Scan, legality: Legality, times: Times, price: float) -> Choice
     # The stacks that are results of the scan are there anyway.
     paid_for = {slice_maker(w) for slot, w in forward.writes.items() if slot not in scan.stacks}
 
+    overwritten = _overwritten(scan, legality.storage) if legality.storage else set()
+
     def inputs(instruction: Instruction) -> list[Instruction]:
         if forward.slot_of(instruction) is not None:
             return []
@@ -45,7 +48,8 @@ def choose(scan: Scan, legality: Legality, times: Times, price: float) -> Choice
 
     def cost_to_recompute(instruction: Instruction) -> float:
         if (slot := forward.slot_of(instruction)) is not None:
-            return 0 if slot == forward.counter or forward.is_invariant(slot) else _UNBOUNDED
+            is_kept = forward.is_invariant(slot) and slot not in overwritten
+            return 0 if slot == forward.counter or is_kept else _UNBOUNDED
         if instruction.opcode in IDLE_OPCODES and not instruction.has_control_edges:
             return _UNBOUNDED * (instruction.opcode == "add-dependency")
         if not legality.can_clone(instruction, with_loops=True):
@@ -82,3 +86,20 @@ def choose(scan: Scan, legality: Legality, times: Times, price: float) -> Choice
         [instruction for instruction in needed if nodes[instruction] in forward_only],
         [instruction for instruction in needed if nodes[instruction] not in forward_only],
     )
+
+
+def _overwritten(scan: Scan, storage: Storage) -> set[int]:
+    """The forward loop's slots whose arrays do not outlast the backward loop."""
+    first, last = scan.forward.instruction, scan.backward.instruction
+    order = first.parent.instructions
+    between = order[order.index(first) + 1 : order.index(last) + 1]
+    written: set[int | None] = set()
+    for frame in storage.values.frames:
+        if frame.graph.computation is first.parent:
+            accesses = [storage.accesses(frame).get(frame.graph.number[i]) for i in between]
+            written.update(buffer for access in accesses if access for buffer in access.writes)
+    return {
+        slot
+        for slot, array in enumerate(scan.forward.initial.operands)
+        if not written.isdisjoint(map(storage.buffer_of.get, storage.arrays_of(array) or ()))
+    }

@@ -182,6 +182,31 @@ def take_apart(editor: Editor, computation: Computation) -> None:
             _unwrap(editor, site)
 
 
+def loop_of(site: Instruction) -> Instruction | None:
+    """Itself, or the loop that it calls. A CPU's compiler makes one kernel of a cheap loop."""
+    is_kernel = "xla_cpu_small_call" in dict(site.attributes["frontend_attributes"])
+    if site.opcode == "call" and is_kernel:
+        callee = site.callees[0]
+        is_alone = len(callee) == 2 and [*callee.root.operands] == callee.parameters
+        site = callee.root if is_alone and not site.has_control_edges else site
+    return site if site.opcode == "while" else None
+
+
+def free_loops(editor: Editor, computation: Computation) -> None:
+    """Takes out of their calls the loops of which one hands an array to another."""
+    loops = {site: loop for site in computation.call_sites if (loop := loop_of(site))}
+    readers = {site.operands[0]: site for site in loops}
+    pairs = [
+        (site, readers[user])
+        for site in loops
+        for element in site.users
+        for user in element.users
+        if user in readers
+    ]
+    for site in dict.fromkeys([site for pair in pairs for site in pair if site.opcode == "call"]):
+        computation.replace(site, editor.clone(loops[site], site.operands, before=site))
+
+
 def _is_slicing(step: Instruction) -> bool:
     return step.opcode == "fusion" and any(inner.opcode in SLICING for inner in step.callees[0])
 
