@@ -61,3 +61,62 @@ def test_donating_saves_what_was_promised(compile_program):
     names = re.match(r"Donate (.*), if the caller", piece["text"])[1].split(", ")
     saved = before - compile_program("lstm", donated=names)[1]
     assert saved == pytest.approx(piece["saves_bytes"], rel=0.3)
+
+
+SMALL_PROGRAM = """
+import jax, jax.numpy as jnp
+from jax import lax
+
+def layer(x, w):
+    return x + jax.nn.gelu(x @ w) @ w.T, None
+
+def figures(wrap):
+{}
+    specs = [jax.ShapeDtypeStruct(s, "float32") for s in [(24, 32, 32), (4096, 32)]]
+    step = jax.jit(jax.grad(lambda w, x: jnp.square(model(w, x)).sum()))
+    compiled = step.lower(*specs).compile({{"xla_backend_optimization_level": 0}})
+    return compiled.as_text(), compiled.memory_analysis().temp_size_in_bytes
+
+result = figures(lambda f: f), figures(jax.checkpoint)
+"""
+# By what the first piece says. `wrap` stands where that puts a checkpoint.
+CHANGES = {
+    "Recompute gated": """
+    @wrap
+    def gated(x, w):  # XLA fuses the backward passes of all these calls
+        h = x @ w
+        return jax.nn.gelu(h) * jnp.cos(x)
+    def model(ws, x):
+        for n in range(8):
+            x = gated(x, ws[n])
+        return x
+""",
+    "Recompute layer, the body": """
+    def model(w, x):
+        def group(x, w):
+            return lax.scan(wrap(layer), jnp.tanh(x), w)
+        return lax.scan(group, x, w.reshape(2, 12, 32, 32))[0]
+""",
+    "Recompute layer": """
+    def model(w, x):
+        return lax.scan(wrap(layer), x, w, unroll=12)[0]
+""",
+    "into a scan of 4 trips whose body is a scan of 6": """
+    def group(x, w):
+        return lax.scan(jax.checkpoint(layer), x, w)
+    def model(w, x):
+        if wrap is not jax.checkpoint:
+            return group(x, w)[0]
+        return lax.scan(wrap(group), x, w.reshape(4, 6, 32, 32))[0]
+""",
+}
+
+
+@pytest.mark.parametrize(("words", "model"), CHANGES.items(), ids=CHANGES)
+def test_the_promise_and_the_floor_hold_where_xla_compiles_other_steps(jaxlibs, words, model):
+    (text, before), (_, after) = jaxlibs[0].run(SMALL_PROGRAM.format(model))
+    document = hlo_opt.advice(hlo_opt.parse(text)).to_dict()
+    first = document["advice"][0]
+    assert words in first["text"]
+    assert before - after == pytest.approx(first["saves_bytes"], rel=0.3)
+    assert document["floor_bytes"] < document["peak_bytes"] - (before - after)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from hlo_opt.analysis.frameworks import HOW_TO_RECOMPUTE, JAX
 from hlo_opt.analysis.provenance import Provenance
 from hlo_opt.ir.graph import Instruction
+from hlo_opt.ir.module import Module
 from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.rematerialization.plan import Plan
 from hlo_opt.rematerialization.planner import Region
@@ -61,7 +62,7 @@ def checkpoints(judge: Judge) -> list[Change]:
     for forward in forwards:
         held.update(forward.saved_bytes())
     # Of parts that have the same calls, the first is the outermost function.
-    changes: dict[Hashable, Change] = {}
+    changes: dict[Hashable, tuple[int, Change]] = {}
     everything = max(held.values(), default=0)
     for part, size in held.most_common(_MOST_PLANNED):
         if size >= judge.least_bytes and (part.line or not _is_anonymous(part)):
@@ -70,16 +71,24 @@ def checkpoints(judge: Judge) -> list[Change]:
             # To repeat the whole forward pass at once gains nothing, and its callers cannot be.
             is_whole = size == everything and found[forwards[0]].runs == 1 and not part.line
             if key not in changes and not is_whole:
-                changes[key] = _change(part, found, judge.framework)
+                changes[key] = size, _change(judge, part, found)
     before = planner.peak(planner.given)
-    savings = [(before - planner.peak(judge.plans([c])), c) for c in changes.values()]
+    # A plan knows nothing of cuts. With any, all that the part holds may go.
+    savings = [
+        (size if change.edit else before - planner.peak(judge.plans([change])), change)
+        for size, change in changes.values()
+    ]
     savings.sort(key=lambda pair: -pair[0])
     return [change for saved, change in savings[:_MOST_JUDGED] if saved >= judge.least_bytes]
 
 
-def how_to_recompute(function: str | None, framework: str | None) -> str:
-    is_layer = framework == JAX and (function or "").endswith(".__call__")
-    return HOW_TO_RECOMPUTE[framework] + " (for a Flax module, nn.remat or nnx.remat)" * is_layer
+def how_to_recompute(judge: Judge, function: str | None) -> str:
+    """A body that has no function of the user's may be one of Flax's, as the cell of an RNN is."""
+    tables = judge.given.module.stack_tables
+    has_flax = any("flax" in re.split(r"[/\\]", f) for f in (tables.file_names if tables else ()))
+    is_layer = judge.framework == JAX and (function.endswith(".__call__") if function else has_flax)
+    hint = " (for a Flax module, nn.remat or nnx.remat)"
+    return HOW_TO_RECOMPUTE[judge.framework] + hint * is_layer
 
 
 def short_name(function: str) -> str:
@@ -128,7 +137,10 @@ class _Forward:
         rounds = self._rounds(places)
         by_line = defaultdict(set)
         for step, place in places.items():
-            by_line[place.caller, place.line].add(rounds[step])
+            readers = [r for array in self.steps.makes[step] for r in self._readers[array]]
+            # Nothing tells the round of a constant that is made for the backward pass.
+            if any(other in places for other in (*self._makers[step], *readers)):
+                by_line[place.caller, place.line].add(rounds[step])
         repeated = [line for (_, line), seen in by_line.items() if len(seen) > 1]
         is_loop = any(line > max(repeated) for _, line in by_line) if repeated else False
         if is_loop:
@@ -186,6 +198,28 @@ class _Forward:
                 added[min(late)] += done
         return plan.changed({position: sorted(steps) for position, steps in added.items()}, set())
 
+    def cuts(self, calls: Sequence[Call]) -> dict[tuple[str, str], dict[int, int]]:
+        """XLA may fuse the backward passes of many calls into one, but not across a checkpoint.
+
+        By fusion: each operand that it would no longer read, and one that it would.
+        """
+        steps, found = self.steps, {}
+        owners = {array: call.steps[0] for call in calls for array in call.inner}
+        first_read_for: dict[int, int] = {}  # by array: the call whose backward pass that was
+        for step in sorted(self._backward - {steps.end}):
+            if not (seen := {owners[array] for array in steps.reads[step] if array in owners}):
+                continue
+            own, fusion = min(seen), steps.instructions[step]
+            made_here = [array for array in steps.reads[step] if steps.makers[array] != BEFORE]
+            stale = [array for array in made_here if first_read_for.setdefault(array, own) != own]
+            if len(seen) > 1 and fusion.opcode == "fusion":
+                makers = {steps.instructions[steps.makers[array]] for array in stale}
+                holders = [steps.names_between([operand]) for operand in fusion.operands]
+                kept = [n for n, each in enumerate(holders) if makers.isdisjoint(each)]
+                if cut := {n: kept[0] for n in range(len(holders)) if kept and n not in kept}:
+                    found[fusion.parent.name, fusion.name] = cut
+        return found
+
     def _first_run(self, plan: Plan, step: int) -> int:
         copies = [copy for array in self.steps.makes[step] for copy in plan.copies[array][:1]]
         return copies[0].start if copies else len(plan.sequence)
@@ -225,14 +259,16 @@ def _places(instruction: Instruction, provenance: Provenance) -> dict[Part, Plac
     return found
 
 
-def _change(part: Part, found: Mapping[_Forward, Calls], framework: str | None) -> Change:
+def _change(judge: Judge, part: Part, found: Mapping[_Forward, Calls]) -> Change:
     repeats = {f.region: partial(f.repeated, each.calls) for f, each in found.items() if each.calls}
     lines = {line for each in found.values() for line in each.lines}
     is_loop = any(each.is_loop for each in found.values())
-    how = how_to_recompute(part.name, framework)
+    how = how_to_recompute(judge, part.name)
+    cuts = {key: cut for f, each in found.items() for key, cut in f.cuts(each.calls).items()}
+    edit = partial(_cut, cuts) if cuts else None
     if part.file is None:
         text = f"Recompute each {part.name} in the backward pass: wrap it in {how}."
-        return Change("recompute", text, repeats=repeats)
+        return Change("recompute", text, repeats=repeats, edit=edit)
     first, last, name = min(lines), max(lines), short_name(part.name or "its function")
     source = f"{part.file}:{first}"
     if part.line or is_loop:
@@ -240,11 +276,18 @@ def _change(part: Part, found: Mapping[_Forward, Calls], framework: str | None) 
         what += "" if _is_anonymous(part) else f" of {name}"
         text = (
             f"Recompute {what} in the backward pass: move that work into a function,"
-            f" and wrap it in {HOW_TO_RECOMPUTE[framework]}."
+            f" and wrap it in {how}."
         )
     else:
         text = f"Recompute {name} in the backward pass: wrap it in {how}."
         # A stack cannot tell a function that a loop calls from one that is nothing but a loop.
         if any(each.runs > 1 for each in found.values()):
             text += " If it has a loop over layers inside, wrap that loop's body instead."
-    return Change("recompute", text, source, part.name, repeats)
+    return Change("recompute", text, source, part.name, repeats, edit)
+
+
+def _cut(cuts: Mapping[tuple[str, str], Mapping[int, int]], module: Module) -> None:
+    named = {(c.name, i.name): i for c in module.computations for i in c}
+    for key, stand_ins in cuts.items():
+        operands = named[key].operands
+        named[key].set_operands([operands[stand_ins.get(n, n)] for n in range(len(operands))])

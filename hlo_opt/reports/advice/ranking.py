@@ -3,16 +3,15 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from hlo_opt.analysis.frameworks import HOW_TO_RECOMPUTE
+from hlo_opt.analysis.frameworks import HOW_TO_RECOMPUTE, JAX
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.advice import waste
 from hlo_opt.reports.advice.changes import Change, Effect, Judge, needed_bytes
 from hlo_opt.reports.advice.checkpoints import checkpoints
-from hlo_opt.reports.advice.frontier import Floor, Point, floor, frontier, point_of
+from hlo_opt.reports.advice.frontier import Floor, Point, floor, frontier, is_out_of_reach, point_of
 from hlo_opt.reports.advice.scans import scan_bodies
 
 _LEAST_TIME = 0.01  # a change that saves no memory is listed if it saves this share of the time
-_HOOK = "in JAX, call hlo_opt.jax.install(memory_limit={})"
 _WORST_TRADE = 5  # percent of the time, for each percent of the peak
 
 
@@ -92,28 +91,33 @@ class Advice:
             time = round(effect.extra_time - total.extra_time, 4)
             chosen.append(Piece(change, Effect(more, time, effect.next_peak)))
             total, left = effect, [other for other in left if other is not change]
-        if total.saves_bytes < wanted and fit > self.floor.bytes:
-            judge = self._judge
-            limit = judge.given.peak_bytes * fit // judge.needed
-            point = point_of(judge, judge.rematerializer.within(limit))
+        if total.saves_bytes < wanted and not is_out_of_reach(self._judge, fit):
+            point = point_of(self._judge, self._judge.rematerializer.within(self._own_limit(fit)))
             if point.saves_bytes >= wanted:
                 return [self._hook(point, fit)]
         return _largest_first(chosen)
 
     def _lines(self, point: Point) -> Piece:
-        if point.sources:
-            text = (
-                f"Recompute the results of {', '.join(point.sources)} where they are used again,"
-                f" as rematerialize does: see {HOW_TO_RECOMPUTE[self._judge.framework]}."
-            )
-        else:
-            text = f"No line stands out, but rematerialize saves this: {_HOOK.format('SIZE')}."
+        mostly = f", most by recomputing {', '.join(point.sources)}" if point.sources else ""
+        text = (
+            f"No call was found to wrap in {HOW_TO_RECOMPUTE[self._judge.framework]}, but"
+            f" rematerialize saves this{mostly}: {self._how(self.needed - point.saves_bytes)}."
+        )
         change = Change("recompute", text, next(iter(point.sources), None))
         return Piece(change, Effect(point.saves_bytes, point.extra_time, None))
 
     def _hook(self, point: Point, fit: int) -> Piece:
-        text = f"No change to the source was enough, but rematerialize is: {_HOOK.format(fit)}."
+        text = f"No change to the source was enough, but rematerialize is: {self._how(fit)}."
         return Piece(Change("recompute", text), Effect(point.saves_bytes, point.extra_time, None))
+
+    def _how(self, limit: int) -> str:
+        """Only JAX has the hook. The pass counts a lowered module's own peak."""
+        if self._judge.framework == JAX:
+            return f"call hlo_opt.jax.install(memory_limit={limit:_})"
+        return f"run --passes=rematerialize:limit={self._own_limit(limit)}"
+
+    def _own_limit(self, limit: int) -> int:
+        return self._judge.given.peak_bytes * limit // self._judge.needed
 
 
 def _largest_first(pieces: list[Piece]) -> list[Piece]:
