@@ -280,6 +280,8 @@ class Legality:
             return False
         inside = [i for callee in callees_first(instruction.callees) for i in callee]
         refused = _NEVER_CLONED if with_loops else _NEVER_CLONED | CONTROL_FLOW_OPCODES
+        if self._module.platform in ("gpu", None) and any(map(_races, (instruction, *inside))):
+            return False
         return instruction.opcode not in refused and all(map(_is_pure, (instruction, *inside)))
 
     def can_add_steps(self, caller: Instruction) -> bool:
@@ -406,6 +408,15 @@ def _is_pure(instruction: Instruction) -> bool:
         is_marker = traits >= {custom_calls.SAME_VALUE, custom_calls.SAME_STORAGE}
         return is_marker or custom_calls.PURE in traits
     return opcode in OPCODES and opcode not in _COMMUNICATING
+
+
+def _races(instruction: Instruction) -> bool:
+    """Whether it overwrites at indices that may repeat. On a GPU, any of the updates may win."""
+    if instruction.opcode != "scatter" or instruction.attributes["unique_indices"]:
+        return False
+    root = instruction.callees[0].root
+    results = root.operands if root.opcode == "tuple" else [root]
+    return any(result.opcode == "parameter" for result in results)
 
 
 def _holds_buffer(shape: Shape) -> bool:

@@ -6,6 +6,8 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import is_dataclass
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
@@ -80,7 +82,8 @@ class Hook:
                 try:
                     result, record = transform(data, settings)
                 except Exception as error:
-                    problems = [f"hlo-opt left a compile as it was: {error}"]
+                    reason = str(error) if isinstance(error, HloError) else repr(error)
+                    problems = [f"hlo-opt left a compile as it was: {reason}"]
                 else:
                     self.compiles += filter(None, [record])
                     problems = [str(each.message) for each in caught]
@@ -108,11 +111,14 @@ def install(
     `passes` run before that. With none of the three, CPU compiles are only reordered.
     """
     require_count("effort", effort)
+    require_type("platforms", platforms, str | Iterable | None, "a name, or a list of names")
     require_type("slowdown", slowdown, int | float | None, "a number, such as 0.05")
     if slowdown is not None and not slowdown >= 0:
         raise ValueError(f"slowdown must be 0 or more, not {slowdown}")
     only_reorders = memory_limit is None and slowdown is None and passes is None
     steps = [Schedule(effort=effort)] if only_reorders else passes_of(passes or [])
+    if other := next((step for step in steps if not step.keeps_program), None):
+        raise ValueError(f"the pass '{other.name}' makes another program, so no compile can run it")
     settings = {
         name: Settings(_PLATFORMS[name], steps, _limit(memory_limit, name), slowdown, _rates(name))
         for name in _platform_names(platforms or ["cpu"] * only_reorders)
@@ -146,7 +152,19 @@ def _platform_names(given: str | Sequence[str]) -> list[str]:
     names = [gpu if name == "gpu" else name for name in names]
     if unknown := [name for name in names if name not in _PLATFORMS]:
         raise ValueError(f"platforms may be {', '.join(_PLATFORMS)}, but not {unknown[0]!r}")
+    for name in names:
+        _require_hookable(name)
     return list(dict.fromkeys(names))
+
+
+def _require_hookable(platform: str) -> None:
+    """Tries a hook that does nothing. JAX 0.10.2 does not say if it could not register one."""
+    xla, name = _jax("extend.xla"), f"{_NAME}-trial"
+    with suppress(RuntimeError):
+        xla.register_hlo_module_transformation(lambda _: None, name=name, platforms=platform)
+        if xla.clear_hlo_module_transformation(name, platforms=platform):
+            return
+    raise HloError(f"JAX takes no hook for {platform}: its plugin is missing, or JAX is too old")
 
 
 def _local_device(platform: str) -> Any:
@@ -180,7 +198,11 @@ def _own_digest() -> str:
 
 
 def _digest_of(step: Pass) -> str:
-    """So may any other version of a user's pass. One without a file is never found in the cache."""
-    file = getattr(sys.modules.get(type(step).__module__), "__file__", None)
-    code = Path(file).read_bytes() if file and os.path.isfile(file) else os.urandom(16)
+    """So may any other version of a user's pass.
+
+    One without a file, or whose options are no fields of a dataclass, is never found in the cache.
+    """
+    file = getattr(sys.modules.get(type(step).__module__), "__file__", "") or ""
+    is_known = is_dataclass(step) and os.path.isfile(file)
+    code = Path(file).read_bytes() if is_known else os.urandom(16)
     return hashlib.sha256(code).hexdigest()

@@ -1,11 +1,14 @@
 """What the hook does to one compile: from a module's proto to the one that XLA goes on with."""
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from hlo_opt.analysis.legality import RECOMPUTED
 from hlo_opt.api.protos import from_proto
 from hlo_opt.cost.hardware import Device
+from hlo_opt.diagnostics import HloError
 from hlo_opt.ir.shapes import tuple_shape
 from hlo_opt.ir.stage import COMPILED
 from hlo_opt.passes.framework.analyses import Analyses
@@ -22,7 +25,7 @@ from hlo_opt.units import format_bytes
 
 # A GPU's autotuner compiles single kernels, under their own names.
 _JAX_NAMES = "jit", "pjit", "pmap"
-_MARGIN_BYTES = 256  # XLA may order the tables of tuples in another way than we do
+_MARGIN_BYTES = 64  # XLA may order the tables of tuples in another way, and so pad them by more
 
 
 class Compile(NamedTuple):
@@ -83,15 +86,20 @@ def _transformed(data: bytes, settings: Settings) -> Transformed:
     if saves_memory:
         remove_barriers(module)
     before = analyses.peak.bytes
-    rows = list(run_passes(analyses, passes, check_shapes=False))
-    if saves_memory and analyses.peak.bytes > (settings.memory_limit or 0):
-        passes.append(_rematerialize(settings))
+    # A wrong shape from a user's pass would fail XLA's verifier, and with it the compile.
+    rows = list(run_passes(analyses, passes, check_shapes=True))
+    if module.schedule is None:
+        raise HloError(f"a pass has removed the schedule of {module.name}, which XLA needs")
+    limit = settings.memory_limit and max(settings.memory_limit - _MARGIN_BYTES, 0)
+    if saves_memory and analyses.peak.bytes > (limit or 0):
+        passes.append(_rematerialize(limit, settings.slowdown))
         rows += run_passes(analyses, passes[-1:], check_shapes=False)
-    after, facts = analyses.peak.bytes, rows[-1].facts if rows else {}
+    after, facts = analyses.peak.bytes, [r.facts for r in rows if r.name == Rematerialize.name]
+    extra_time = round(math.prod(1 + float(each["extra_time"]) for each in facts) - 1.0, 4)
     record = Compile(
-        *(module.name, settings.platform, before, after, float(facts.get("extra_time", 0))),
-        fits=None if settings.memory_limit is None else after <= settings.memory_limit,
-        clones=int(facts.get("clones", 0)),
+        *(module.name, settings.platform, before, after, extra_time),
+        fits=None if limit is None else after <= limit,
+        clones=sum(int(each["clones"]) for each in facts),
         memory_limit=settings.memory_limit,
     )
     changes = [step for step, row in zip(passes, rows, strict=True) if row.changed]
@@ -103,14 +111,14 @@ def _transformed(data: bytes, settings: Settings) -> Transformed:
         proto = message_class("HloModuleProto").FromString(data)
         proto.schedule.CopyFrom(schedule_proto(module.schedule))
     _keep_entry_layout(proto)
+    _keep_fingerprints(proto)
     _keep_stack_frames(proto)
     return Transformed(to_binary(proto), record)
 
 
-def _rematerialize(settings: Settings) -> Rematerialize:
-    limit, slowdown = settings.memory_limit, settings.slowdown
+def _rematerialize(limit: int | None, slowdown: float | None) -> Rematerialize:
     return Rematerialize(
-        limit=None if limit is None else Bytes(max(limit - _MARGIN_BYTES, 0)),
+        limit=None if limit is None else Bytes(limit),
         slowdown=None if slowdown is None else Share(slowdown),
         strict=False,
     )
@@ -129,6 +137,18 @@ def _keep_entry_layout(proto: Any) -> None:
         elif instruction.opcode == "parameter":
             instruction.shape.CopyFrom(declared.parameters[instruction.parameter_number])
     entry.program_shape.CopyFrom(declared)
+
+
+def _keep_fingerprints(proto: Any) -> None:
+    """XLA has built its cuDNN graphs by now, and each call finds its own by the call's text.
+
+    That text has the frontend attributes, so a clone with our mark would abort the first run.
+    """
+    for computation in proto.computations:
+        for instruction in computation.instructions:
+            marks = instruction.frontend_attributes.map
+            if instruction.custom_call_target.startswith("__cudnn$") and RECOMPUTED in marks:
+                del marks[RECOMPUTED]
 
 
 def _keep_stack_frames(proto: Any) -> None:

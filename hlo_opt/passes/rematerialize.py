@@ -1,7 +1,9 @@
 """Recomputes and reorders until a module fits a memory limit."""
 
+from collections import Counter
 from dataclasses import dataclass
 
+from hlo_opt.analysis.legality import Legality
 from hlo_opt.cost.assumptions import Assumptions
 from hlo_opt.cost.timing import Times, typical_device
 from hlo_opt.diagnostics import HloError, warn
@@ -10,6 +12,7 @@ from hlo_opt.ir.metadata import Metadata
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.opcodes import CONTROL_FLOW_OPCODES
 from hlo_opt.ir.schedule import HloSchedule
+from hlo_opt.memory.peak import LiveArray
 from hlo_opt.memory.sizes import leaf_bytes, space_name
 from hlo_opt.passes.call_inliner import CallInliner
 from hlo_opt.passes.dce import Dce
@@ -22,6 +25,7 @@ from hlo_opt.rematerialization.versions import Tools
 from hlo_opt.units import format_bytes
 
 _NAMED_ARRAYS = 3
+_NOTABLE_PARTS = 4  # what holds one part in so many of the temporaries is named
 
 
 @dataclass(frozen=True)
@@ -129,7 +133,24 @@ def _shortfall(analyses: Analyses, limit: int, extra_time: float, slowdown: floa
     at_once = sum(leaf_bytes(i.shape) for i in {running, *running.operands})
     if running.opcode not in CONTROL_FLOW_OPCODES and 2 * at_once > peak.bytes - held:
         problem += f". One step, %{running.name}, reads and makes {format_bytes(at_once)} at once"
-    for space in peak.other_spaces:
-        name = space_name(space, analyses.module.platform)
-        problem += f". What reads or writes {name} is not recomputed"
+    for kind, size in _never_recomputed(analyses, temporaries).most_common(1):
+        if _NOTABLE_PARTS * size > peak.bytes - held:
+            problem += f". Results of {kind}, which is never recomputed, take {format_bytes(size)}"
+    if spaces := [space_name(space, analyses.module.platform) for space in peak.other_spaces]:
+        problem += f". What reads or writes {' or '.join(spaces)} is not recomputed"
     return problem
+
+
+def _never_recomputed(analyses: Analyses, arrays: list[LiveArray]) -> Counter[str]:
+    """The bytes that conditionals and unknown calls have made, by opcode or target."""
+    legality, sizes = Legality(analyses.module), Counter[str]()
+    running = analyses.peak.moment[1].frame
+    for array in arrays:
+        frame, maker = array.place.frame, array.place.instruction
+        if frame.caller and frame.caller.instruction.opcode == "conditional":
+            maker = maker if frame is running else frame.caller.instruction
+        if maker.opcode == "conditional":
+            sizes[maker.opcode] += array.size
+        elif maker.opcode == "custom-call" and not legality.can_clone(maker):
+            sizes[maker.attributes["custom_call_target"]] += array.size
+    return sizes

@@ -62,6 +62,39 @@ with hlo_opt.jax.install(memory_limit="auto") as hook:
     assert allocated_bytes(compiled_step()) == before
 assert (hook.compiles[-1].fits, hook.compiles[-1].clones) == (True, 0)
 """,
+    "meets a limit just under the peak of a step with tuples": """
+def looping(w, x):
+    w, x, _ = jax.lax.while_loop(lambda s: s[2] < 1, lambda s: (*s[:2], s[1].max()), (w, x, 0.0))
+    return step(jax.lax.cond(x[0, 0] > 0, lambda: (w @ w, x), lambda: (w, x))[0], x)
+limit = allocated_bytes(jax.jit(looping).lower(*arguments).compile()) - 1
+with hlo_opt.jax.install(memory_limit=limit) as hook:
+    assert allocated_bytes(jax.jit(looping).lower(*arguments).compile()) <= limit
+assert hook.compiles[-1].fits
+""",
+    "refuses what it cannot hook, and keeps the hook that it had": """
+with hlo_opt.jax.install(passes="rematerialize:limit=80%,dce", memory_limit=before // 2) as hook:
+    for options, problem in [
+        ({"platforms": ["cpu", "rocm"]}, "no hook for rocm"),
+        ({"passes": "extract:root=x"}, "makes another program"),
+    ]:
+        np.testing.assert_raises_regex(Exception, problem, hlo_opt.jax.install, **options)
+    clones = compiled_step().as_text().count("recomputed=")
+assert hook.compiles[-1].clones >= clones > 0  # of both passes
+""",
+    "leaves the compile alone if a pass breaks the module": """
+class Misshapes(hlo_opt.Pass):
+    name = "misshapes"
+    def run(self, module):
+        tanh = next(i for c in module.computations for i in c if i.opcode == "tanh")
+        tanh.set_operands([hlo_opt.Builder(tanh.parent, before=tanh).constant(np.float32(1))])
+        return hlo_opt.Outcome(True)
+for broken, problem in (Misshapes(), "its shape is"), ("deschedule", "removed the schedule"):
+    hlo_opt.jax.install(passes=broken, memory_limit="1GiB")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert allocated_bytes(compiled_step()) == before
+    assert problem in str(caught[-1].message)
+""",
     "saves what a slowdown buys": """
 with hlo_opt.jax.install(slowdown=0.1) as hook:
     assert allocated_bytes(compiled_step()) < 0.9 * before

@@ -11,7 +11,8 @@ from support import corpus_file, entry, hlo_opt_command
 from support.random_modules import random_module
 
 import hlo_opt
-from hlo_opt.analysis.legality import hazards_of
+from hlo_opt.analysis.legality import Legality, hazards_of
+from hlo_opt.jax.transform import Settings, transform
 
 ARRAY = "f32[64,64]"
 SIZE = 64 * 64 * 4
@@ -162,6 +163,44 @@ def test_what_may_not_run_twice_is_not_cloned(activation):
     opcode = activation.partition("(")[0]
     names = [i.name for i in module.schedule.sequence(module.entry) if i.opcode == opcode]
     assert names == [f"a{n}" for n in range(1, 13)]
+
+
+def test_a_missed_limit_names_the_call_that_holds_the_rest():
+    text = step(activation='custom-call({}), custom_call_target="kernel"')
+    with pytest.raises(hlo_opt.HloError, match="Results of kernel, which is never recomputed"):
+        rematerialized(text, "limit=60%")
+
+
+@pytest.mark.parametrize(
+    ("platform", "result", "promise", "is_cloned"),
+    [
+        ("gpu", "add(old, new)", "", True),
+        ("gpu", None, "", False),
+        ("gpu", None, "unique_indices=true,", True),
+        ("cpu", None, "", True),
+    ],
+)
+def test_a_gpu_may_pick_another_update_each_time(platform, result, promise, is_cloned):
+    root = f"c = f32[] {result}" if result else ""
+    combiner = f"f {{\n old = f32[] parameter(0)\n new = f32[] parameter(1)\n {root}\n}}"
+    body = f"""x = f32[8] parameter(0)
+at = s32[8,1] parameter(1)
+s = f32[8] scatter(x, at, x), update_window_dims={{}}, inserted_window_dims={{0}}, {promise}
+  scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=f"""
+    module = hlo_opt.parse(entry(body, before=combiner))
+    module.platform = platform
+    assert Legality(module).can_clone(module.entry.root) == is_cloned
+
+
+def test_the_hook_leaves_a_cudnn_calls_clone_the_text_by_which_xla_finds_its_graph():
+    module = hlo_opt.parse(step(activation='custom-call({}), custom_call_target="__cudnn$fmha"'))
+    module.name = "jit_step"
+    data, _ = transform(hlo_opt.to_proto(module), Settings("gpu", [], 10 * SIZE, None, None))
+    marks = {
+        (clone.opcode, clone.attributes["frontend_attributes"])
+        for clone in clones(hlo_opt.from_proto(data))
+    }
+    assert marks == {("custom-call", ()), ("dot", (("recomputed", "true"),))}
 
 
 def test_no_clone_reads_a_donated_argument_after_its_update():
