@@ -24,6 +24,7 @@ from hlo_opt.passes.schedule import Schedule
 __all__ = ["Compile", "Hook", "install", "uninstall"]
 
 _NAME = "hlo-opt"
+_XLAS_PASS = "jax_compiler_enable_remat_pass"
 _PLATFORMS = {"cpu": "cpu", "cuda": "gpu", "rocm": "gpu", "tpu": "tpu"}  # JAX's names, and ours
 # JAX compiles from several threads. Our work pauses the collector, which is the whole process's.
 _WORKING = threading.RLock()
@@ -38,6 +39,7 @@ class Hook:
         self._settings = settings
         self._cache_key = cache_key
         self._others_key: Callable[[], str] = str
+        self._stopped_xlas_pass = False
 
     def __enter__(self) -> "Hook":
         return self
@@ -56,6 +58,8 @@ class Hook:
             _installed, self._cache_key = None, ""  # someone may have wrapped our key since
             if keys.custom_hook == self._key:
                 keys.custom_hook = self._others_key
+            if self._stopped_xlas_pass:
+                _jax("").config.update(_XLAS_PASS, True)
 
     def _install(self) -> None:
         global _installed
@@ -69,6 +73,12 @@ class Hook:
                 stage=xla.PipelineStage.POST_SCHEDULER,
                 platforms=name,
             )
+        # On a GPU, XLA's own rematerialization follows ours, and can undo a fit by packing worse.
+        # The switch is for all platforms, and a TPU cannot do without that pass.
+        limited = {s.platform for s in self._settings.values() if s.memory_limit is not None}
+        if "gpu" in limited and "tpu" not in limited and getattr(_jax("").config, _XLAS_PASS):
+            _jax("").config.update(_XLAS_PASS, False)
+            self._stopped_xlas_pass = True
 
     def _key(self) -> str:
         return self._others_key() + self._cache_key

@@ -81,6 +81,16 @@ with hlo_opt.jax.install(passes="rematerialize:limit=80%,dce", memory_limit=befo
     clones = compiled_step().as_text().count("recomputed=")
 assert hook.compiles[-1].clones >= clones > 0  # of both passes
 """,
+    "stops XLA's own pass for as long as a GPU has a limit": """
+from unittest import mock
+from jax.extend import xla
+stubs = "register_hlo_module_transformation", "clear_hlo_module_transformation"
+with mock.patch.multiple(xla, **{name: mock.Mock() for name in stubs}):
+    for platforms, limit in ("cuda", 1), ("cuda", None), ("cpu", 1), (["cuda", "tpu"], 1):
+        with hlo_opt.jax.install(memory_limit=limit, slowdown=1, platforms=platforms):
+            assert jax.config.jax_compiler_enable_remat_pass == ((platforms, limit) != ("cuda", 1))
+        assert jax.config.jax_compiler_enable_remat_pass
+""",
     "leaves the compile alone if a pass breaks the module": """
 class Misshapes(hlo_opt.Pass):
     name = "misshapes"
