@@ -97,3 +97,23 @@ def test_the_command():
     assert json.loads(result.stdout)["advice"] == advice(path, fit=200 * MIB)["advice"]
     result = hlo_opt_command("--fit=200MiB", path)
     assert result.returncode == 2 and "--fit needs --emit=advice" in result.stderr
+
+
+def test_the_function_that_takes_the_gradient_is_not_to_be_wrapped():
+    functions = [p["function"] for p in advice(corpus_file("jax/gpt_scan_remat.cpu.hlo"))["advice"]]
+    assert any(functions) and not any(name and name.endswith("train_step") for name in functions)
+
+
+def test_a_limit_that_it_names_can_be_used_as_it_stands():
+    header = "HloModule other, is_scheduled=true"
+    body = """x = f32[] parameter(0)
+a = f32[1000,1001] broadcast(x), dimensions={}
+b = f32[1000,1002] broadcast(x), dimensions={}
+c = f32[1,1] slice(a), slice={[0:1], [0:1]}
+d = f32[1,1] slice(b), slice={[0:1], [0:1]}
+ROOT e = f32[1,1] add(c, d)"""
+    module = hlo_opt.parse(entry(body, header))
+    document = advice(module)
+    (piece,) = document["advice"]
+    hlo_opt.optimize(module, piece["text"].partition("--passes=")[2].removesuffix("."))
+    assert hlo_opt.memory(module).peak_bytes == document["peak_bytes"] - piece["saves_bytes"]

@@ -28,15 +28,25 @@ MARKUP = "<img src=x.png onerror=alert>"
 MARKED_UP = STEP.replace("encoder", MARKUP).replace("model.py", f"{MARKUP}\\377.py")
 CHROMIUM = shutil.which("chromium")
 SCAN = TESTDATA / "corpus/accelerators/gpt_scan_remat.gpu.hlo.gz"
-CHANGE_KEYS = "kind", "saves_bytes", "extra_time", "source", "function", "text"
+CHANGE_KEYS = "kind", "saves_bytes", "extra_time", "source", "function", "text", "next_peak"
 ADVICE = {
     "peak_bytes": 8 << 30,
+    "expected_peak_bytes": None,
+    "fit_bytes": None,
     "advice": [
         dict(zip(CHANGE_KEYS, change, strict=True))
         for change in [
-            ("recompute", 4 << 30, 0.052, "model.py:7", "Block.__call__", "Checkpoint it."),
-            ("copy", 2 << 30, -0.02, "model.py:9", None, "Update it in place."),
-            *[("donate", 1 << 30, None, None, None, f"Donate {n}.") for n in range(4)],
+            (
+                "recompute",
+                4 << 30,
+                0.052,
+                "model.py:7",
+                "Block.__call__",
+                "Checkpoint it.",
+                "a.py:3",
+            ),
+            ("copy", 2 << 30, -0.02, "model.py:9", None, "Update it in place.", None),
+            *[("donate", 1 << 30, None, None, None, f"Donate {n}.", None) for n in range(4)],
         ]
     ],
     "frontier": [
@@ -269,6 +279,7 @@ def test_the_advice_and_the_curve_of_memory_against_time():
     assert "Saves 4.00 GiB , in 5.2% more time recompute Checkpoint it." in in_sight
     assert "model.py:7 in Block.__call__" in in_sight and "2.0% less time" in in_sight
     assert "Saves 1.00 GiB donate Donate 0." in in_sight and "None" not in in_sight
+    assert "The peak is then 4.00 GiB, at a.py:3." in in_sight
     assert rest.startswith("2 more") and "Donate 3." in rest
     curve = section(page, "frontier")
     assert "from 8.00 GiB down to 3.00 GiB, in 20.0% more time" in words(curve)
@@ -279,14 +290,28 @@ def test_the_advice_and_the_curve_of_memory_against_time():
 
 
 @pytest.mark.parametrize(
+    ("fit", "changes", "verdict"),
+    [
+        (8, 0, "It fits 8.00 GiB already."),
+        (3, 2, "To fit 3.00 GiB, do all of this, which leaves 2.00 GiB."),
+        (1, 2, "Nothing was found that fits 1.00 GiB."),
+    ],
+)
+def test_the_advice_says_whether_it_is_enough_to_fit(fit, changes, verdict):
+    advice = {**ADVICE, "fit_bytes": fit << 30, "advice": ADVICE["advice"][:changes]}
+    said = words(section(page_of(STEP, advice=advice), "advice"))
+    assert verdict in said and "The peak is then" not in said
+
+
+@pytest.mark.parametrize(
     ("times", "remark"),
-    [([0], "No recomputation was found"), ([None, None], "with an unknown change in time")],
+    [([0], "found no way to lower"), ([None, None], "with an unknown change in time")],
 )
 def test_advice_with_nothing_to_draw(times, remark):
     points = [{"peak_bytes": 100 - n, "extra_time": time} for n, time in enumerate(times)]
-    advice = {"peak_bytes": 100, "advice": [], "frontier": points, "floor_bytes": None}
+    advice = {**ADVICE, "advice": [], "frontier": points, "floor_bytes": None}
     page = page_of(STEP, advice=advice)
-    assert "No change was found" in page
+    assert "No change saves much" in page
     assert remark in words(section(page, "frontier")) and "<svg" not in section(page, "frontier")
 
 

@@ -20,6 +20,7 @@ from hlo_opt.reports.advice.changes import Change, Judge
 from hlo_opt.scheduling.search.view import BEFORE
 
 _MOST_PLANNED = 40  # of the parts that hold the most
+_NEARLY_ALL = 0.9  # what XLA hoists out of a loop may lose the frames of its callers
 _MOST_JUDGED = 5  # of those, by what their plans save
 
 
@@ -69,7 +70,8 @@ def checkpoints(judge: Judge) -> list[Change]:
             found = {forward: forward.calls(part) for forward in forwards}
             key = tuple([tuple([tuple(c.steps) for c in each.calls]) for each in found.values()])
             # To repeat the whole forward pass at once gains nothing, and its callers cannot be.
-            is_whole = size == everything and found[forwards[0]].runs == 1 and not part.line
+            is_once = found[forwards[0]].runs == 1 or part in forwards[0].differentiating
+            is_whole = size >= _NEARLY_ALL * everything and is_once and not part.line
             if key not in changes and not is_whole:
                 changes[key] = size, _change(judge, part, found)
     before = planner.peak(planner.given)
@@ -105,6 +107,7 @@ class _Forward:
         self._readers: list[list[int]] = [[] for _ in steps.makers]  # by array
         self._backward = {steps.end}
         self.places: dict[Part, dict[int, Place]] = defaultdict(dict)
+        self.differentiating: set[Part] = set()  # they go on with what the backward pass gives
         found: dict[int, dict[Part, Place]] = {}
         for step, instruction in enumerate(steps.instructions):
             read = steps.reads[step]
@@ -114,6 +117,8 @@ class _Forward:
             is_marked = len(read) > 1 and provenance.phase(instruction) == "backward"
             if is_marked or not self._backward.isdisjoint(self._makers[step]):
                 self._backward.add(step)
+                if provenance.phase(instruction) is None:
+                    self.differentiating.update(_places(instruction, provenance))
                 continue
             found[step] = _places(instruction, provenance)
             if not found[step] and read:  # a compiler's copy belongs to what it copies
@@ -274,9 +279,10 @@ def _change(judge: Judge, part: Part, found: Mapping[_Forward, Calls]) -> Change
     if part.line or is_loop:
         what = f"line {first}" if first == last else f"lines {first} to {last}"
         what += "" if _is_anonymous(part) else f" of {name}"
+        work = "the body of each loop there" if is_loop else "that work"
         text = (
-            f"Recompute {what} in the backward pass: move that work into a function,"
-            f" and wrap it in {how}."
+            f"Recompute {what} in the backward pass: move {work} into a function, and wrap it in"
+            f" {how}."
         )
     else:
         text = f"Recompute {name} in the backward pass: wrap it in {how}."

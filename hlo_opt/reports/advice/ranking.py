@@ -10,6 +10,7 @@ from hlo_opt.reports.advice.changes import Change, Effect, Judge, needed_bytes
 from hlo_opt.reports.advice.checkpoints import checkpoints
 from hlo_opt.reports.advice.frontier import Floor, Point, floor, frontier, is_out_of_reach, point_of
 from hlo_opt.reports.advice.scans import scan_bodies
+from hlo_opt.units import format_bytes, parse_bytes
 
 _LEAST_TIME = 0.01  # a change that saves no memory is listed if it saves this share of the time
 _WORST_TRADE = 5  # percent of the time, for each percent of the peak
@@ -98,11 +99,13 @@ class Advice:
         return _largest_first(chosen)
 
     def _lines(self, point: Point) -> Piece:
+        judge = self._judge
+        why = f"No call was found to wrap in {HOW_TO_RECOMPUTE[judge.framework]}"
+        if not judge.analyses.provenance.has_metadata:
+            why = "The module has no metadata to name a line by"
         mostly = f", most by recomputing {', '.join(point.sources)}" if point.sources else ""
-        text = (
-            f"No call was found to wrap in {HOW_TO_RECOMPUTE[self._judge.framework]}, but"
-            f" rematerialize saves this{mostly}: {self._how(self.needed - point.saves_bytes)}."
-        )
+        limit = (self.needed - point.saves_bytes) * 101 // 100  # it will be rounded down
+        text = f"{why}, but rematerialize saves this{mostly}: {self._how(limit)}."
         change = Change("recompute", text, next(iter(point.sources), None))
         return Piece(change, Effect(point.saves_bytes, point.extra_time, None))
 
@@ -113,11 +116,17 @@ class Advice:
     def _how(self, limit: int) -> str:
         """Only JAX has the hook. The pass counts a lowered module's own peak."""
         if self._judge.framework == JAX:
-            return f"call hlo_opt.jax.install(memory_limit={limit:_})"
-        return f"run --passes=rematerialize:limit={self._own_limit(limit)}"
+            return f'call hlo_opt.jax.install(memory_limit="{_as_option(limit)}")'
+        return f"run --passes=rematerialize:limit={_as_option(self._own_limit(limit))}"
 
     def _own_limit(self, limit: int) -> int:
         return self._judge.given.peak_bytes * limit // self._judge.needed
+
+
+def _as_option(limit: int) -> str:
+    """Rounded to three digits, but never up."""
+    sizes = [format_bytes(size).replace(" ", "") for size in (limit, limit * 995 // 1000)]
+    return next((size for size in sizes if (parse_bytes(size) or 0) <= limit), sizes[-1])
 
 
 def _largest_first(pieces: list[Piece]) -> list[Piece]:

@@ -32,7 +32,7 @@ def advice_parts(analyses: Analyses, view: View) -> list[Part]:
     return [
         Text(printable(title), style="bold"),
         *caveats,
-        _verdict(advice, pieces, view.fit),
+        verdict(advice.needed, [piece.effect.saves_bytes for piece in pieces], view.fit),
         *[printable(line) for n, p in enumerate(shown, 1) for line in _lines(n, p, advice, view)],
         *_frontier(advice),
         printable(_floor(advice)),
@@ -45,15 +45,15 @@ def in_one_line(piece: Piece) -> str:
     return f"To save {saved}{_price(piece)}{where}: {change.text}"
 
 
-def _verdict(advice: Advice, pieces: Sequence[Piece], fit: int | None) -> str:
+def verdict(needed: int, savings: Sequence[int], fit: int | None) -> str:
     if fit is None:
-        return "Each saving is for that change alone." if pieces else "No change saves much."
-    if advice.needed <= fit:
+        return "Each saving is for that change alone." if savings else "No change saves much."
+    if needed <= fit:
         return f"It fits {format_bytes(fit)} already."
-    left = advice.needed - sum(piece.effect.saves_bytes for piece in pieces)
+    left = needed - sum(savings)
     if left <= fit:
         return f"To fit {format_bytes(fit)}, do all of this, which leaves {format_bytes(left)}."
-    rest = f"All of this leaves {format_bytes(left)}. " * bool(pieces)
+    rest = f"All of this leaves {format_bytes(left)}. " * bool(savings)
     return (
         f"Nothing was found that fits {format_bytes(fit)}. {rest}Use a smaller batch or more"
         " devices."
@@ -92,7 +92,8 @@ def _frontier(advice: Advice) -> Iterator[Part]:
 
 def _floor(advice: Advice) -> str:
     size, fixed, step = advice.floor
-    rest = f", and one step, at {step}, needs the rest at once" if step and size > fixed else ""
+    has_rest = step and size > fixed and format_bytes(size) != format_bytes(fixed)
+    rest = f", and one step, at {step}, needs the rest at once" if has_rest else ""
     return (
         f"No recomputation gets under {format_bytes(size)}: arguments and outputs take"
         f" {format_bytes(fixed)}{rest}."

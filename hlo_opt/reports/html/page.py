@@ -14,6 +14,7 @@ from hlo_opt.diagnostics import printable
 from hlo_opt.memory.peak import IDLE, UnboundedError
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.advice.document import AdviceReport
+from hlo_opt.reports.advice.table import verdict
 from hlo_opt.reports.cost.collectives import collective_rows, costliest_first
 from hlo_opt.reports.cost.groups import Group, choose_groups, merged, ranked_by
 from hlo_opt.reports.cost.sentences import time_in_words
@@ -137,8 +138,12 @@ def _memory(
 def _advice(document: Mapping[str, Any], capacity: int | None) -> dict[str, Any]:
     frontier, floor = document["frontier"], document.get("floor_bytes")
     plans = [(p["peak_bytes"], p["extra_time"]) for p in frontier if p["extra_time"] is not None]
+    needed, fit = frontier[0]["peak_bytes"], document["fit_bytes"]
     return {
-        "peak_bytes": frontier[0]["peak_bytes"],
+        "peak_bytes": needed,
+        "is_expected": document["expected_peak_bytes"] is not None,
+        "verdict": verdict(needed, [change["saves_bytes"] for change in document["advice"]], fit),
+        "adds_up": fit is not None,
         "changes": document["advice"],
         "plans": plans,
         "lowest": frontier[-1] if len(frontier) > 1 else None,
