@@ -203,10 +203,10 @@ class _Forward:
                 added[min(late)] += done
         return plan.changed({position: sorted(steps) for position, steps in added.items()}, set())
 
-    def cuts(self, calls: Sequence[Call]) -> dict[tuple[str, str], dict[int, int]]:
+    def cuts(self, calls: Sequence[Call]) -> dict[tuple[str, str], set[str]]:
         """XLA may fuse the backward passes of many calls into one, but not across a checkpoint.
 
-        By fusion: each operand that it would no longer read, and one that it would.
+        By fusion: the steps whose results it would no longer read.
         """
         steps, found = self.steps, {}
         owners = {array: call.steps[0] for call in calls for array in call.inner}
@@ -217,12 +217,9 @@ class _Forward:
             own, fusion = min(seen), steps.instructions[step]
             made_here = [array for array in steps.reads[step] if steps.makers[array] != BEFORE]
             stale = [array for array in made_here if first_read_for.setdefault(array, own) != own]
-            if len(seen) > 1 and fusion.opcode == "fusion":
-                makers = {steps.instructions[steps.makers[array]] for array in stale}
-                holders = [steps.names_between([operand]) for operand in fusion.operands]
-                kept = [n for n, each in enumerate(holders) if makers.isdisjoint(each)]
-                if cut := {n: kept[0] for n in range(len(holders)) if kept and n not in kept}:
-                    found[fusion.parent.name, fusion.name] = cut
+            if len(seen) > 1 and stale and fusion.opcode == "fusion":
+                makers = {steps.instructions[steps.makers[array]].name for array in stale}
+                found[fusion.parent.name, fusion.name] = makers
         return found
 
     def _first_run(self, plan: Plan, step: int) -> int:
@@ -292,8 +289,15 @@ def _change(judge: Judge, part: Part, found: Mapping[_Forward, Calls]) -> Change
     return Change("recompute", text, source, part.name, repeats, edit)
 
 
-def _cut(cuts: Mapping[tuple[str, str], Mapping[int, int]], module: Module) -> None:
-    named = {(c.name, i.name): i for c in module.computations for i in c}
-    for key, stand_ins in cuts.items():
-        operands = named[key].operands
-        named[key].set_operands([operands[stand_ins.get(n, n)] for n in range(len(operands))])
+def _cut(cuts: Mapping[tuple[str, str], set[str]], module: Module) -> None:
+    """By name, since the plan has given those fusions other operands, or joined them to others."""
+
+    def maker(operand: Instruction) -> str:
+        while operand.opcode in ("bitcast", "get-tuple-element"):
+            operand = operand.operands[0]
+        return operand.name.partition(".remat")[0]
+
+    for fusion in [i for c in module.computations for i in c if (c.name, i.name) in cuts]:
+        stale = cuts[fusion.parent.name, fusion.name]
+        if kept := [operand for operand in fusion.operands if maker(operand) not in stale]:
+            fusion.set_operands([o if o in kept else kept[0] for o in fusion.operands])

@@ -53,10 +53,10 @@ def verdict(needed: int, savings: Sequence[int], fit: int | None) -> str:
     left = needed - sum(savings)
     if left <= fit:
         return f"To fit {format_bytes(fit)}, do all of this, which leaves {format_bytes(left)}."
-    rest = f"All of this leaves {format_bytes(left)}. " * bool(savings)
+    rest = f"All of this leaves {format_bytes(left)}: do it and ask again, or use"
     return (
-        f"Nothing was found that fits {format_bytes(fit)}. {rest}Use a smaller batch or more"
-        " devices."
+        f"Nothing was found that fits {format_bytes(fit)}. {rest if savings else 'Use'} a smaller"
+        " batch or more devices."
     )
 
 
