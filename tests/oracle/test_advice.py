@@ -101,6 +101,10 @@ CHANGES = {
     def model(w, x):
         return lax.scan(wrap(layer), x, w, unroll=12)[0]
 """,
+    "Recompute layer,": """
+    def model(w, x):
+        return lax.scan(wrap(layer), x, w, unroll=11)[0]
+""",
     "into a scan of 4 trips whose body is a scan of 6": """
     def group(x, w):
         return lax.scan(jax.checkpoint(layer), x, w)

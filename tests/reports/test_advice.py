@@ -117,3 +117,9 @@ ROOT e = f32[1,1] add(c, d)"""
     (piece,) = document["advice"]
     hlo_opt.optimize(module, piece["text"].partition("--passes=")[2].removesuffix("."))
     assert hlo_opt.memory(module).peak_bytes == document["peak_bytes"] - piece["saves_bytes"]
+
+
+def test_assumptions_that_only_advice_needs_do_not_fail_the_memory_report(tmp_path):
+    (tmp_path / "other.json").write_text('{"trip_counts": {"missing": 3}}')
+    result = hlo_opt_command("--emit=memory", f"--assume={tmp_path}/other.json", corpus_file(LSTM))
+    assert result.returncode == 0 and "run with --emit=advice" in result.stdout

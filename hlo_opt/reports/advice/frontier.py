@@ -91,7 +91,7 @@ def _lasting_needs(steps: Steps) -> Iterator[tuple[int, Instruction]]:
         is_lasting = (
             step.opcode not in IDLE_OPCODES | CONTROL_FLOW_OPCODES
             and not step.opcode.startswith(("async", "copy"))
-            and not any(inner.opcode in SLICING for inner in inside)
+            and not any(inner.opcode in (*SLICING, "concatenate", "slice") for inner in inside)
         )
         largest = [max(map(steps.sizes.__getitem__, each), default=0) for each in (read, made)]
         if is_lasting and largest[0]:

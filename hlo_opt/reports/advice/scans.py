@@ -190,20 +190,34 @@ def _resized(judge: Judge, stack: LiveArray, size: int) -> dict[Node, int]:
         place = model.values.place(model.values.definers[value])
         node = flatten(place.frame.held[place.number]).index(value)
         sizes[place.instruction.parent.name, place.instruction.name, node] = size
-    for frame in model.values.frames[1:]:
+    for frame in model.values.frames:  # callers first
         graph = frame.graph
         for instruction, tree in zip(graph.instructions, frame.held, strict=True):
             is_read = instruction.opcode == "get-tuple-element" and instruction.shape.is_array
             if is_read and model.buffers.same_as.get(top(tree), top(tree)) in held:
-                copies = filter(_only_slices, instruction.users)
-                sizes |= {(copy.parent.name, copy.name, 0): 0 for copy in copies}
+                for user in instruction.users:
+                    if is_rejoined := _rejoins(user, stack):
+                        held.add(top(frame.held[graph.number[user]]))
+                    if is_rejoined or _only_slices(user):
+                        sizes[user.parent.name, user.name, 0] = 0
     return sizes
 
 
-def _only_slices(step: Instruction) -> bool:
+def _opcodes(step: Instruction) -> set[str]:
+    """But for those on scalars, which compute indices."""
     inside = step.callees[0].instructions if step.opcode == "fusion" else [step]
-    opcodes = {inner.opcode for inner in inside if not inner.shape.is_array or inner.shape.rank}
-    return step.shape.is_array and "dynamic-slice" in opcodes and opcodes <= _SLICES
+    return {inner.opcode for inner in inside if not inner.shape.is_array or inner.shape.rank}
+
+
+def _rejoins(step: Instruction, stack: LiveArray) -> bool:
+    """Where `unroll` leaves trips over, the backward loop gets other trips than the forward one."""
+    is_join = {"concatenate", "slice"} <= _opcodes(step)
+    return is_join and step.shape == stack.shape and "dynamic-update-slice" not in _opcodes(step)
+
+
+def _only_slices(step: Instruction) -> bool:
+    opcodes = _opcodes(step)
+    return step.shape.is_array and opcodes <= _SLICES and bool(opcodes & {"dynamic-slice", "slice"})
 
 
 def _resize(sizes: Mapping[Node, int], module: Module) -> None:

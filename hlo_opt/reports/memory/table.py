@@ -11,7 +11,7 @@ from rich.text import Text
 
 from hlo_opt.analysis.frameworks import HOW_TO_DONATE
 from hlo_opt.analysis.provenance import NO_GROUP, needs_metadata
-from hlo_opt.diagnostics import printable
+from hlo_opt.diagnostics import HloError, printable
 from hlo_opt.ir.stage import COMPILED
 from hlo_opt.memory.peak import IDLE, LiveArray, Peak
 from hlo_opt.memory.sizes import space_name
@@ -84,7 +84,10 @@ def _quick_advice(analyses: Analyses) -> "Advice | None":
         return None
     from hlo_opt.reports.advice.ranking import Advice
 
-    return analyses.once(Advice)
+    try:
+        return analyses.once(Advice)
+    except HloError:  # assumptions that are wrong for this module, which its memory does not need
+        return None
 
 
 def _last_line(peak: Peak, advice: "Advice | None") -> Iterator[str]:
