@@ -114,6 +114,8 @@ class Steps:
         return len(self.sizes) - 1
 
     def _made_by(self, step: int) -> list[int]:
+        if self.instructions[step].opcode in _GIVEN:
+            return []  # only its control edges make it a step; its arrays are there from the start
         frame, definers = self._frame, self._footprint.model.values.definers
         number = frame.graph.number[self.instructions[step]]
         inside = frame.points_under(number) if number in frame.callees else ()

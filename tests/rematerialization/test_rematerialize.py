@@ -203,7 +203,8 @@ def test_the_hook_leaves_a_cudnn_calls_clone_the_text_by_which_xla_finds_its_gra
     assert marks == {("custom-call", ()), ("dot", (("recomputed", "true"),))}
 
 
-def test_no_clone_reads_a_donated_argument_after_its_update():
+@pytest.mark.parametrize("edge", ["", ", control-predecessors={w}"])
+def test_no_clone_reads_a_donated_argument_after_its_update(edge):
     """Only the old `w` could give `big` again, and `updated` has overwritten it by then."""
     body = f"""w = {ARRAY} parameter(0)
 big = f32[8,64,64] broadcast(w), dimensions={{1,2}}
@@ -212,7 +213,7 @@ mean = {ARRAY} reduce(big, zero), dimensions={{0}}, to_apply=sum
 updated = {ARRAY} subtract(w, mean)
 other = f32[12,64,64] broadcast(updated), dimensions={{1,2}}
 total = f32[] reduce(other, zero), dimensions={{0,1,2}}, to_apply=sum
-late = f32[] reduce(big, total), dimensions={{0,1,2}}, to_apply=sum
+late = f32[] reduce(big, total), dimensions={{0,1,2}}, to_apply=sum{edge}
 ROOT both = tuple(updated, late)"""
     header = "HloModule step, is_scheduled=true"
     _, facts = rematerialized(entry(body, header, ADD), "limit=80%")
