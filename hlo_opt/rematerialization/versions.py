@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hlo_opt.analysis.legality import Legality
 from hlo_opt.cost.timing import Times
 from hlo_opt.ir.edit import Editor
+from hlo_opt.ir.graph import Instruction
 from hlo_opt.ir.module import Module
 from hlo_opt.memory.dataflow import Numbering
 from hlo_opt.memory.footprint import Footprint
@@ -55,10 +56,21 @@ def remove_barriers(module: Module) -> None:
             for read in list(held.users) if held.opcode == "tuple" else ():
                 if read.opcode == "get-tuple-element":
                     editor.replace(read, held.operands[read.attributes["index"]])
-            is_needed = held.users or held.has_control_edges or held is computation.root
-            if held.opcode == "tuple" and not is_needed:
+            if held.opcode == "tuple" and not held.users and held is not computation.root:
+                _bridge_control_edges(held)
                 computation.remove(held)
     editor.finish()
+
+
+def _bridge_control_edges(instruction: Instruction) -> None:
+    """Takes them off it, and keeps the order that they gave its neighbours."""
+    before, after = instruction.control_predecessors, instruction.control_successors
+    for earlier in before:
+        instruction.remove_control_predecessor(earlier)
+    for later in after:
+        later.remove_control_predecessor(instruction)
+        for earlier in before:
+            later.add_control_predecessor(earlier)
 
 
 def remove_storage_edges(module: Module) -> bool:

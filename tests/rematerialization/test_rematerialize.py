@@ -13,6 +13,7 @@ from support.random_modules import random_module
 import hlo_opt
 from hlo_opt.analysis.legality import Legality, hazards_of
 from hlo_opt.jax.transform import Settings, transform
+from hlo_opt.rematerialization.versions import remove_barriers
 
 ARRAY = "f32[64,64]"
 SIZE = 64 * 64 * 4
@@ -221,6 +222,20 @@ ROOT both = tuple(updated, late)"""
     donating = header + ", input_output_alias={ {0}: (0, {}, may-alias) }"
     with pytest.raises(hlo_opt.HloError, match="does not fit"):
         rematerialized(entry(body, donating, ADD), "limit=80%")
+
+
+def test_a_barrier_with_control_edges_goes_whole_as_in_xla():
+    body = f"""x = {ARRAY} parameter(0)
+first = {ARRAY} negate(x)
+both = tuple(x, x)
+barrier = opt-barrier(both), control-predecessors={{first}}
+y = {ARRAY} get-tuple-element(barrier), index=0
+ROOT last = {ARRAY} add(y, y), control-predecessors={{barrier}}"""
+    module = hlo_opt.parse(entry(body, "HloModule step, is_scheduled=true"))
+    module.platform = "cpu"
+    remove_barriers(module)
+    assert [i.name for i in module.entry] == ["x", "first", "last"]
+    assert [i.name for i in module.entry.root.control_predecessors] == ["first"]
 
 
 def test_every_process_gives_the_same_text():
