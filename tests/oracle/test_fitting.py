@@ -116,6 +116,17 @@ with hlo_opt.jax.install(memory_limit=1) as hook, warnings.catch_warnings(record
     assert allocated_bytes(compiled_step()) < before // 2
 assert hook.compiles[-1].fits is False and "the lowest peak found is" in str(caught[-1].message)
 """,
+    "keeps apart in the persistent cache what a pass's text does not show": """
+class Scales(hlo_opt.Pass):
+    __module__, name = "compile_for", "scales"  # a module that has a file
+    def run(self, module):
+        return hlo_opt.Outcome(False)
+scales, keys = Scales(), set()
+for scales.factor in 1, 2:
+    with hlo_opt.jax.install(passes=scales):
+        keys.add(jax._src.cache_key.custom_hook())
+assert len(keys) == 2
+""",
     "runs a user's own pass": """
 class TanhToSine(hlo_opt.Pass):
     name = "tanh-to-sine"
