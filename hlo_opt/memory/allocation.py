@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
+from hlo_opt.ir.module import callees_first
 from hlo_opt.memory.aliasing import Buffers, InPlace, groups
-from hlo_opt.memory.dataflow import Values, flatten, top
+from hlo_opt.memory.dataflow import Frame, Values, flatten, top
 from hlo_opt.memory.live_ranges import LiveRanges, MemoryModel, Orders, Uses, take_turns
 
 if TYPE_CHECKING:
@@ -76,7 +77,13 @@ class BufferAssignment:
         grouped = {value for buffer in self._shared for value in buffer}
         alone = [[v] for v, size in enumerate(sizes) if size and v not in grouped]
         buffers = [b for b in (*self._shared, *alone) if fixed.isdisjoint(b) and self._size(b)]
-        self._rank = rank = _post_order_ranks(values)
+        rank = _post_order_ranks(values, values.frames)
+        # XLA numbers its values with callees first, and the packing breaks ties by that number.
+        places = {
+            computation: n for n, computation in enumerate(callees_first(module.computations))
+        }
+        frames = sorted(values.frames, key=lambda frame: places[frame.graph.computation])
+        self._rank = _post_order_ranks(values, frames)
         buffers.sort(key=lambda buffer: (-self._size(buffer), min(map(rank.__getitem__, buffer))))
         external = parameters.union(outputs)
         # Each of these has an allocation of its own, and the caller does not keep its contents.
@@ -253,12 +260,12 @@ class BufferAssignment:
         return self._overwritable_values[new]
 
 
-def _post_order_ranks(values: Values) -> list[int]:
+def _post_order_ranks(values: Values, frames: Sequence[Frame]) -> list[int]:
     """By value: where its instruction comes in a walk from the root. XLA breaks ties by that."""
     ranks = [0] * len(values.needed)
-    for frame in values.frames:
-        for rank, number in enumerate(frame.graph.post_order(), frame.base):
-            ranks[frame.base + number] = rank
+    points = [frame.base + number for frame in frames for number in frame.graph.post_order()]
+    for rank, point in enumerate(points):
+        ranks[point] = rank
     return [*map(ranks.__getitem__, values.definers)]
 
 

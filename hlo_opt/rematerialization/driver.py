@@ -22,6 +22,7 @@ from hlo_opt.rematerialization.versions import Tools, Version, remove_barriers, 
 _PRICES = 0, 1, 3, 8, 24, 100, 10_000
 _DEEPEST_NESTING = 4
 _FRONTIER_POINTS = 5
+_NEGLIGIBLE_SHARE = 0.005  # of the peak. Where the limit is missed anyway, that is worth no time
 
 
 class Rematerializer:
@@ -48,7 +49,9 @@ class Rematerializer:
             return min(fitting_versions, key=lambda version: version.seconds)
         if slowdown is not None:
             return self.as_slow_as(slowdown)
-        return min(found, key=lambda version: (version.peak_bytes, version.seconds))
+        lowest = min(version.peak_bytes for version in found) * (1 + _NEGLIGIBLE_SHARE)
+        close = [version for version in (self.given, *found) if version.peak_bytes <= lowest]
+        return min(close, key=lambda version: (version.seconds, version.peak_bytes))
 
     def as_slow_as(self, slowdown: float) -> Version:
         allowed = self.given.seconds * (1 + slowdown)

@@ -1,7 +1,7 @@
 """XLA's buffer assignment, on modules small enough to assign by hand."""
 
 import pytest
-from support import entry
+from support import TESTDATA, entry
 
 import hlo_opt
 
@@ -60,6 +60,12 @@ def test_an_order_is_replaced_by_one_that_is_allocated_less():
     assert block(module) == 2 * 640 + 64
     hlo_opt.optimize(module, "schedule")
     assert block(module) == 640 + 2 * 64
+
+
+def test_ties_in_the_packing_go_to_callees():
+    """A step with branches and loops. XLA allocated one array more than the other order gives."""
+    peak = hlo_opt.memory(TESTDATA / "memory/ties_with_callees.hlo.gz").peak_bytes
+    assert peak == pytest.approx(590_480, abs=64)  # JAX 0.12.2's `memory_analysis()`
 
 
 def test_a_gpu_sorts_a_fusions_operand_in_place():

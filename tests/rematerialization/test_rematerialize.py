@@ -128,6 +128,12 @@ def test_a_limit_that_cannot_be_met_says_what_was_reached_and_changes_nothing():
     assert f"({peak(module):,} bytes)" in str(caught.value)
 
 
+def test_a_missed_limit_pays_no_time_for_a_negligible_gain():
+    text = step().replace("a0 = ", "weights = f32[4096,4096] parameter(2)\na0 = ", 1)
+    with pytest.warns(hlo_opt.HloWarning, match="does not fit"):
+        assert rematerialized(text, "limit=50%:strict=false")[1]["clones"] == 0
+
+
 def test_with_both_the_slowdown_wins():
     with pytest.raises(hlo_opt.HloError, match=r"within 1\.0% more time"):
         rematerialized(step(), "limit=60%:slowdown=1%")
