@@ -194,6 +194,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", "(?s).*does not fit")
+    warnings.filterwarnings("ignore", ".*may be far off")  # no time is printed for the CPU
     for name in arguments.parts or parts:
         parts[name]()
 

@@ -34,7 +34,6 @@ def cost(
     assume: Option = None,
     profile: str | os.PathLike[str] | None = None,
     step_time: str | float | None = None,
-    any_platform: bool = False,
     group_by: str | None = None,
     top: int | None = None,
 ) -> CostReport:
@@ -42,8 +41,7 @@ def cost(
     from hlo_opt.reports.cost.table import cost_parts
 
     rates, assumptions, view = read_device(device), read_assumptions(assume), view_of(group_by, top)
-    seconds = read_step_time(step_time)
-    assumptions = assumptions._replace(step_seconds=seconds, any_platform=any_platform)
+    assumptions = assumptions._replace(step_seconds=read_step_time(step_time))
     module = load(module) if profile is None else _with_profile(module, profile)
     with working_on(module):
         analyses = Analyses(module, assumptions, rates)

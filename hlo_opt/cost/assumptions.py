@@ -21,9 +21,7 @@ class Assumptions(NamedTuple):
     kernels: Mapping[str, Mapping[str, int]] = {}  # the figures of one execution
     trip_counts: Mapping[str, int] = {}  # by a loop's name, or by its `file:line`
     devices: int | None = None  # where the module does not say
-    # Only flags give these:
-    step_seconds: float | None = None
-    any_platform: bool = False  # time a compiled module on a device of another platform
+    step_seconds: float | None = None  # only a flag gives this
 
     @classmethod
     def from_json(cls, document: object) -> "Assumptions":

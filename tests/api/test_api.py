@@ -22,8 +22,7 @@ verify(module)
 to_text(module, style='default', *, mask_kernels=False)
 to_proto(item)
 from_proto(data, *, verify=True, schedule_of=None)
-cost(module, *, device=None, assume=None, profile=None, step_time=None, any_platform=False, \
-group_by=None, top=None)
+cost(module, *, device=None, assume=None, profile=None, step_time=None, group_by=None, top=None)
 memory(module, *, device=None, group_by=None, top=None)
 advice(module, *, fit=None, device=None, assume=None)
 diff(old, new, *, group_by=None, top=None, module=None, dump_stage=None, mask_kernels=False, \

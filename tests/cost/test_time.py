@@ -95,14 +95,12 @@ def test_a_step_time_needs_a_unit(time):
     assert hlo_opt_command(FOR_A_CPU, "--emit=cost", f"--step-time={time}").returncode == 2
 
 
-def test_no_time_on_another_platform():
-    with pytest.warns(hlo_opt.HloWarning, match="compiled for a CPU.*--any-platform"):
-        report = hlo_opt.cost(FOR_A_CPU, device="h100", step_time=1)
-    document = report.to_dict()
-    times = [document["totals"][key] for key in ("optimal_seconds", "predicted_seconds")]
-    assert [*times, document["mfu"]] == [None] * 3 and "no time on H100" in str(report)
-    forced = hlo_opt.cost(FOR_A_CPU, device="h100", any_platform=True)
-    assert forced.to_dict()["totals"]["optimal_seconds"] and "may be far off" in str(forced)
+def test_time_on_another_platform_only_if_asked_and_with_a_remark():
+    totals = hlo_opt.cost(FOR_A_CPU).to_dict()["totals"]
+    assert (totals["optimal_seconds"], totals["predicted_seconds"]) == (None, None)
+    with pytest.warns(hlo_opt.HloWarning, match="compiled for a CPU, so its times on H100"):
+        report = hlo_opt.cost(FOR_A_CPU, device="h100")
+    assert report.to_dict()["totals"]["optimal_seconds"] and "may be far off" in str(report)
 
 
 def test_a_share_is_of_the_column_that_sorts():

@@ -1,6 +1,7 @@
 """The cost of real programs."""
 
 import json
+import warnings
 from functools import cache
 
 import pytest
@@ -12,7 +13,9 @@ import hlo_opt
 @cache
 def report(name):
     """Without its rows, once they are found to add up."""
-    document = hlo_opt.cost(corpus_file(name), device="h100", any_platform=True).to_dict()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*may be far off")
+        document = hlo_opt.cost(corpus_file(name), device="h100").to_dict()
     rows = document.pop("instructions")
     for figure, total in document["totals"].items():
         amounts = [row[figure] for row in rows]

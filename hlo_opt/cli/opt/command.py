@@ -133,7 +133,6 @@ _OUTPUT = [
     option("--devices", "N", "How many devices, where the module does not say.", type=COUNT),
     _single("--profile", "PATH", "Measured times for the input: an xplane, a trace or a folder."),
     _single("--step-time", "TIME", "How long a run takes, as in 12ms. With --device, gives MFU."),
-    flag("--any-platform", "Give times on --device for a module compiled for another platform."),
 ]
 _GATES = [
     _single("--expect", "FILE", "The output must equal this file."),
@@ -184,7 +183,6 @@ def _run(
     devices: int | None,
     profile: str | None,
     step_time: str | None,
-    any_platform: bool,
     limit: Sequence[str],
     forbid: Sequence[str],
     tolerance: Sequence[str],
@@ -219,17 +217,14 @@ def _run(
 
             gates = read_gates(limit, forbid, tolerance, gate_options(settings), as_bad_usage)
             settings = settings._replace(gates=gates)
-        if device or assume or devices or step_time or any_platform:
+        if device or assume or devices or step_time:
             from hlo_opt.api.reports import read_assumptions, read_device, read_step_time
 
             rates, assumptions = read_device(device), read_assumptions(assume)
             with as_bad_usage("--step-time"):
                 seconds = read_step_time(step_time)
-            assumptions = assumptions._replace(
-                devices=devices or assumptions.devices,
-                step_seconds=seconds,
-                any_platform=any_platform,
-            )
+            devices = devices or assumptions.devices
+            assumptions = assumptions._replace(devices=devices, step_seconds=seconds)
             settings = settings._replace(device=rates, assumptions=assumptions)
         if profile:
             settings = settings._replace(profile=read_profile(profile))

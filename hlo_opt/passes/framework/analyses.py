@@ -81,17 +81,14 @@ class Analyses:
 
     @cached_property
     def timed_device(self) -> "Device | None":
-        """The one that times are given for."""
-        is_allowed = self.assumptions is not None and self.assumptions.any_platform
-        if is_allowed or not (self.device and self.is_for_another_platform):
-            return self.device
-        problem = f"'{self.module.name}' was compiled for a {str(self.module.platform).upper()}"
-        advice = "--any-platform gives one all the same"
-        warn(
-            f"{problem}, so it gets no time on {self.device.name}; {advice}",
-            source=self.module.source,
-        )
-        return None
+        """The device, for whoever gives times on it."""
+        if self.device and self.is_for_another_platform:
+            warn(
+                f"'{self.module.name}' was compiled for a {str(self.module.platform).upper()},"
+                f" so its times on {self.device.name} may be far off",
+                source=self.module.source,
+            )
+        return self.device
 
     @cached_property
     def times(self) -> "Times | None":

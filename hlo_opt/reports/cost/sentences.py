@@ -70,10 +70,9 @@ def how_timed(analyses: Analyses) -> Iterator[str]:
     # No CPU is built in.
     is_for_a_cpu = analyses.module.is_compiled and analyses.module.platform == "cpu"
     option = "--device=FILE" if is_for_a_cpu else "--device"
-    if analyses.device and analyses.is_for_another_platform:
-        platform, name = str(analyses.module.platform).upper(), analyses.device.name
-        outcome = f"its times on {name} may be far off" if device else f"it has no time on {name}"
-        yield f"The module was compiled for a {platform}, so {outcome}."
+    if device and analyses.is_for_another_platform:
+        platform = str(analyses.module.platform).upper()
+        yield f"It was compiled for a {platform}, so its times on {device.name} may be far off."
     elif device is None and measured:
         yield f"The profile gives no rates. Add {option} for the optimal time, time lost and MFU."
     elif device is None:
