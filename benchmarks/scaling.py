@@ -30,6 +30,7 @@ from hlo_opt.diff.report import DiffReport
 from hlo_opt.ir.module import Module
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.passes.framework.registry import PASSES
+from hlo_opt.reports.html.page import page_with
 from hlo_opt.reports.view import View
 
 TARGET = 1.3  # times the growth in size
@@ -70,10 +71,15 @@ def diff(old: Module, path: Path) -> object:
 
 def all_steps() -> dict[str, Step]:
     steps: dict[str, Step] = {"read": lambda *_: None}
-    passes = [name for name in PASSES if name not in ("cost", "extract", "schedule")]
+    apart = "cost", "extract", "rematerialize", "schedule"  # rematerialize.py times its growth
+    passes = [name for name in PASSES if name not in apart]
     passes += ["extract:root=result", *[f"schedule:algorithm={name}" for name in ALGORITHMS]]
     steps |= {text: partial(run_pass, text) for text in passes}
-    steps |= {f"emit={kind}": partial(emit, kind, "default") for kind in KINDS}
+    steps |= {
+        f"emit={kind}": partial(emit, kind, "default") for kind in KINDS if "advice" not in kind
+    }
+    # Only the smaller module's page would have advice.
+    steps["emit=html"] = lambda module, _: page_with(Analyses(module), View(), advice=None)
     steps |= {f"style={style}": partial(emit, "hlo", style) for style in ("short", "canonical")}
     return steps | {"diff": diff}
 

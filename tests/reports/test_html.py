@@ -361,3 +361,9 @@ def test_a_browser_finds_no_error_and_makes_no_request(tmp_path):
             assert b"a.png" in b"".join(console_of("bad"))
         finally:
             server.shutdown()
+
+
+def test_a_very_large_module_gets_advice_only_with_fit(monkeypatch):
+    monkeypatch.setattr(page_module, "MOST_ADVISED", 1)
+    pages = [html_page(Analyses(hlo_opt.parse(STEP)), View(fit=fit)) for fit in (None, 1 << 30)]
+    assert ["--emit=advice" in section(page, "advice") for page in pages] == [True, False]

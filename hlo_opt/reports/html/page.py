@@ -36,6 +36,7 @@ from hlo_opt.units import format_bytes, format_count, format_seconds
 
 DEFAULT_ROWS = 12  # in sight; the rest opens on a click
 MOST_LISTED = 4000  # rows of cost, and arrays. Smaller ones are summed, to keep the file small
+MOST_ADVISED = 100_000  # instructions. For more, advice takes minutes and gigabytes
 
 
 def html_page(analyses: Analyses, view: View) -> str:
@@ -43,7 +44,8 @@ def html_page(analyses: Analyses, view: View) -> str:
         is_followed = not analyses.peak.is_summarized
     except UnboundedError:
         is_followed = False
-    advice = AdviceReport(analyses, view.fit).to_dict() if is_followed else None
+    is_wanted = analyses.module.instruction_count <= MOST_ADVISED or view.fit is not None
+    advice = AdviceReport(analyses, view.fit).to_dict() if is_followed and is_wanted else None
     return page_with(analyses, view, advice)
 
 
@@ -63,6 +65,7 @@ def page_with(analyses: Analyses, view: View, advice: Mapping[str, Any] | None) 
         cost=_cost(analyses, view.group_by, rows, listed),
         memory=_memory(analyses, view.group_by, rows, listed, may_donate),
         advice=_advice(advice, capacity) if advice else None,
+        is_too_large=analyses.module.instruction_count > MOST_ADVISED,
         rows_in_sight=rows,
     )
 
