@@ -46,9 +46,9 @@ def verdict(what: str, figure: float, most: float) -> None:
 def time_report(kind: str, corpus: Path, rounds: int) -> None:
     """A report should take no longer than the main job."""
     command = [COMMAND, str(corpus / MIXTRAL)]
-    main_job = [*command, "--passes=cse,schedule:algorithm=xla"]
+    main_job = [*command, "--passes=cse,schedule"]
     ratio = compare([*command, f"--emit={kind}"], main_job, rounds).ratio
-    verdict(f"--emit={kind} on Mixtral, over cse,schedule:algorithm=xla", ratio.seconds, 1.0)
+    verdict(f"--emit={kind} on Mixtral, over cse,schedule", ratio.seconds, 1.0)
 
 
 def run_once(command: Sequence[str]) -> Usage:

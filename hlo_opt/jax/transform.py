@@ -91,10 +91,12 @@ def _transformed(data: bytes, settings: Settings) -> Transformed:
     if module.schedule is None:
         raise HloError(f"a pass has removed the schedule of {module.name}, which XLA needs")
     limit = settings.memory_limit and max(settings.memory_limit - _MARGIN_BYTES, 0)
-    if saves_memory and analyses.peak.bytes > (limit or 0):
+    after = analyses.peak.bytes
+    if saves_memory and after > (limit or 0):
         passes.append(_rematerialize(limit, settings.slowdown))
         rows += run_passes(analyses, passes[-1:], check_shapes=False)
-    after, facts = analyses.peak.bytes, [r.facts for r in rows if r.name == Rematerialize.name]
+        after = int(rows[-1].facts["peak_bytes"])
+    facts = [row.facts for row in rows if row.name == Rematerialize.name]
     extra_time = round(math.prod(1 + float(each["extra_time"]) for each in facts) - 1.0, 4)
     record = Compile(
         *(module.name, settings.platform, before, after, extra_time),

@@ -71,6 +71,8 @@ class InPlace:
     def pools(self, instruction: Instruction) -> list[Pool]:
         """What its results may overwrite, if they need not."""
         shapes = instruction.shape.nodes()
+        if set(shapes).isdisjoint([operand.shape for operand in instruction.operands]):
+            return []  # and a fusion's body need not be read
         operands = self._overwritable(instruction)
         if instruction.opcode == "sort":
             nodes = {n + instruction.shape.is_tuple: operand for operand, n in operands.items()}
