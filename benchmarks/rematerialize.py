@@ -156,7 +156,8 @@ def hook_time(target: Target) -> None:
         default = lowered.compile(target.options)
         xla_seconds = time.perf_counter() - start
         seconds[name] = target.compile_by_hook(name, limit_at(0.5, default))[1].hook_seconds
-        ratio = f"{seconds[name] / xla_seconds:.2f} of XLA's {xla_seconds:.1f} s (target 0.5)"
+        ratio = f"{seconds[name] / xla_seconds:.2f} of XLA's {xla_seconds:.1f} s"
+        ratio += " (target 0.5)" * (name != "gpt_deeper")
         say(name, "the hook's time at 0.5", f"{seconds[name]:.1f} s, {ratio}")
     print(f"Ten times the layers: {seconds['gpt_deeper'] / seconds['gpt']:.1f} (target 15)")
 
