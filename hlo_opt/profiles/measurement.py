@@ -150,7 +150,9 @@ class Measurement:
         columns = [np.searchsorted(numbers, each) for each in runs]
 
         def by_run(row: int, picoseconds: Times) -> Times:
-            return np.bincount(columns[row], picoseconds, len(numbers)) * PICOSECOND
+            return np.asarray(
+                np.bincount(columns[row], picoseconds, len(numbers)) * PICOSECOND, np.float64
+            )
 
         counts = np.array([np.bincount(each, minlength=len(numbers)) for each in columns])
         seconds = np.array([by_run(n, each.events[:, DURATION]) for n, each in enumerate(series)])
