@@ -90,11 +90,24 @@ def _product_of_dot(instruction: Instruction, analysis: CostAnalysis) -> Instruc
     if not (analysis.module.is_compiled and _names_a_dot(instruction, analysis)):
         return None
     if instruction.opcode == "reduce":
-        instruction = instruction.operands[0]
-        while instruction.opcode in _ONLY_RESTATE:
-            instruction = instruction.operands[0]
+        instruction = _summed(instruction, analysis)
     # A partitioner gives the dot's name to the scalars that it indexes with.
     return instruction if instruction.opcode == "multiply" and instruction.shape.rank else None
+
+
+def _summed(reduce: Instruction, analysis: CostAnalysis) -> Instruction:
+    """A CPU adds up a long vector in several steps, each of which is a fusion of its own."""
+    source = reduce.operands[0]
+    while True:
+        sites = analysis.provenance.call_sites.get(source.parent, [])
+        if source.opcode in (*_ONLY_RESTATE, "reduce-window"):
+            source = source.operands[0]
+        elif source.opcode == "fusion":
+            source = source.callees[0].root
+        elif source.opcode == "parameter" and [site.opcode for site in sites] == ["fusion"]:
+            source = sites[0].operands[source.parent.parameters.index(source)]
+        else:
+            return source
 
 
 def _before_widening(factor: Instruction) -> Instruction:

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 from hlo_opt.analysis.legality import RECOMPUTED
 from hlo_opt.api.protos import from_proto
 from hlo_opt.cost.hardware import Device
-from hlo_opt.diagnostics import HloError
+from hlo_opt.diagnostics import HloError, warn
 from hlo_opt.ir.shapes import tuple_shape
 from hlo_opt.ir.stage import COMPILED
+from hlo_opt.jax import donation
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.passes.framework.base import Bytes, Pass, Share
-from hlo_opt.passes.framework.pipeline import run_passes
+from hlo_opt.passes.framework.pipeline import PassStatistics, run_passes
 from hlo_opt.passes.rematerialize import Rematerialize
 from hlo_opt.proto.messages import message_class, to_binary
 from hlo_opt.proto.modules import module_proto
@@ -61,6 +62,16 @@ class Settings(NamedTuple):
     memory_limit: int | None
     slowdown: float | None
     device: Device | None
+    keeps_donation: bool = True
+
+    @property
+    def saves_memory(self) -> bool:
+        return self.memory_limit is not None or self.slowdown is not None
+
+    @property
+    def limit(self) -> int | None:
+        """For the memory model's figure."""
+        return self.memory_limit and max(self.memory_limit - _MARGIN_BYTES, 0)
 
 
 class Transformed(NamedTuple):
@@ -81,33 +92,23 @@ def _transformed(data: bytes, settings: Settings) -> Transformed:
     is_autotuners = settings.platform == "gpu" and not module.name.startswith(_JAX_NAMES)
     if module.schedule is None or is_autotuners:
         return Transformed(None, None)
-    analyses, passes = Analyses(module, device=settings.device), [*settings.passes]
-    saves_memory = settings.memory_limit is not None or settings.slowdown is not None
-    if saves_memory:
+    if settings.saves_memory:
         remove_barriers(module)
+    analyses = Analyses(module, device=settings.device)
     before = analyses.peak.bytes
-    # A wrong shape from a user's pass would fail XLA's verifier, and with it the compile.
-    rows = list(run_passes(analyses, passes, check_shapes=True))
-    if module.schedule is None:
-        raise HloError(f"a pass has removed the schedule of {module.name}, which XLA needs")
-    limit = settings.memory_limit and max(settings.memory_limit - _MARGIN_BYTES, 0)
-    after = analyses.peak.bytes
-    if saves_memory and after > (limit or 0):
-        passes.append(_rematerialize(limit, settings.slowdown))
-        rows += run_passes(analyses, passes[-1:], check_shapes=False)
-        after = int(rows[-1].facts["peak_bytes"])
-    facts = [row.facts for row in rows if row.name == Rematerialize.name]
+    changes, after = _changes(analyses, settings)
+    facts = [row.facts for _, row in changes if row.name == Rematerialize.name]
     extra_time = round(math.prod(1 + float(each["extra_time"]) for each in facts) - 1.0, 4)
     record = Compile(
         *(module.name, settings.platform, before, after, extra_time),
-        fits=None if limit is None else after <= limit,
+        fits=None if settings.limit is None else after <= settings.limit,
         clones=sum(int(each["clones"]) for each in facts),
         memory_limit=settings.memory_limit,
     )
-    changes = [step for step, row in zip(passes, rows, strict=True) if row.changed]
     if not changes:
         return Transformed(None, record)
-    if any(step.edits_graph for step in changes) or saves_memory:
+    assert module.schedule
+    if any(step.edits_graph for step, _ in changes) or settings.saves_memory:
         proto = module_proto(module)
     else:
         proto = message_class("HloModuleProto").FromString(data)
@@ -116,6 +117,41 @@ def _transformed(data: bytes, settings: Settings) -> Transformed:
     _keep_fingerprints(proto)
     _keep_stack_frames(proto)
     return Transformed(to_binary(proto), record)
+
+
+def _changes(
+    analyses: Analyses, settings: Settings
+) -> tuple[list[tuple[Pass, PassStatistics]], int]:
+    """Runs the passes. Returns those whose changes XLA is to get, and the peak that it then has."""
+    module, limit, before = analyses.module, settings.limit, analyses.peak.bytes
+    changes: list[tuple[Pass, PassStatistics]] = []
+
+    def run(*steps: Pass, check_shapes: bool = False) -> list[PassStatistics]:
+        rows = list(run_passes(analyses, steps, check_shapes))
+        changes.extend((step, row) for step, row in zip(steps, rows, strict=True) if row.changed)
+        return rows
+
+    def must_shrink() -> bool:
+        return settings.saves_memory and analyses.peak.bytes > (limit or 0)
+
+    # A wrong shape from a user's pass would fail XLA's verifier, and with it the compile.
+    run(*settings.passes, check_shapes=True)
+    if module.schedule is None:
+        raise HloError(f"a pass has removed the schedule of {module.name}, which XLA needs")
+    with_donation, is_edited = analyses.peak.bytes, any(step.edits_graph for step, _ in changes)
+    would_lose = module.attributes["input_output_alias"] and not settings.keeps_donation
+    if loses_donation := would_lose and (bool(changes) or must_shrink()):
+        run(donation.DropDonation())
+    after = analyses.peak.bytes
+    if must_shrink():
+        (row,) = run(_rematerialize(limit, settings.slowdown))
+        after = int(row.facts["peak_bytes"])
+    if loses_donation:
+        if (limit is not None and after > limit) or (is_edited and after > with_donation):
+            warn(f"{donation.PROBLEM}, so {module.name} may need less with a later one")
+        if after >= before and not is_edited:
+            return [], before
+    return changes, after
 
 
 def _rematerialize(limit: int | None, slowdown: float | None) -> Rematerialize:

@@ -210,6 +210,28 @@ def test_f32_matmuls_of_real_modules(name, count, example):
         assert said(module, "dtype=f64") == ""
 
 
+def test_a_dot_of_long_vectors_whose_last_sum_alone_has_its_name():
+    bodies = """
+product {
+  p = f32[128] parameter(0)
+  ROOT m = f32[128] multiply(p, p)
+}
+last_sum {
+  q = f32[4] parameter(0)
+  z = f32[] constant(0)
+  ROOT r = f32[] reduce(q, z), dimensions={0}, to_apply=add, metadata={op_name="f/dot_general"}
+}"""
+    text = entry(
+        "x = f32[128] parameter(0)\nzero = f32[] constant(0)\n"
+        "a = f32[128] fusion(x), kind=kLoop, calls=product\n"
+        "b = f32[4] reduce-window(a, zero), window={size=32 stride=32}, to_apply=add\n"
+        "c = f32[] fusion(b), kind=kLoop, calls=last_sum",
+        before=ADD + bodies,
+    )
+    assert matches(text, F32_MATMUL) == 1
+    assert matches(text.replace("dot_general", "reduce_sum"), F32_MATMUL) == 0
+
+
 def test_a_tpus_convolution_is_a_dot_unless_its_metadata_says_otherwise():
     line = "y = f32[1,8,8] convolution(x, x), window={size=1}, dim_labels=0bf_0io->0bf"
     text = entry(f"x = bf16[1,8,8] parameter(0)\n{line}\nz = f32[64]{{0:T(128)}} bitcast(y)")

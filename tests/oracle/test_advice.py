@@ -23,10 +23,17 @@ STATE = "params", "first", "second"
 
 
 @pytest.fixture
-def compile_program(jaxlibs, tmp_path):
+def recent(jaxlibs):
+    """Older compilers for the CPU merge what a checkpoint recomputes with its original."""
+    found = [jaxlib for jaxlib in jaxlibs if jaxlib.version >= (0, 11, 1)]
+    return found[0] if found else pytest.skip("it needs JAX 0.11.1")
+
+
+@pytest.fixture
+def compile_program(recent, tmp_path):
     for name in "compile_for.py", "dump_models.py", "training_steps.py":
         shutil.copy(REPOSITORY / "benchmarks" / name, tmp_path)
-    return lambda name, donated=STATE, wrap="default": jaxlibs[0].run(
+    return lambda name, donated=STATE, wrap="default": recent.run(
         COMPILE, folder=str(tmp_path), name=name, donated=donated, wrap=wrap
     )
 
@@ -117,8 +124,8 @@ CHANGES = {
 
 
 @pytest.mark.parametrize(("words", "model"), CHANGES.items(), ids=CHANGES)
-def test_the_promise_and_the_floor_hold_where_xla_compiles_other_steps(jaxlibs, words, model):
-    (text, before), (_, after) = jaxlibs[0].run(SMALL_PROGRAM.format(model))
+def test_the_promise_and_the_floor_hold_where_xla_compiles_other_steps(recent, words, model):
+    (text, before), (_, after) = recent.run(SMALL_PROGRAM.format(model))
     document = hlo_opt.advice(hlo_opt.parse(text)).to_dict()
     first = document["advice"][0]
     assert words in first["text"]

@@ -57,6 +57,32 @@ with hlo_opt.jax.install(memory_limit=before * 3 // 4):
 assert sources(default).items() <= sources(compiled).items()
 assert len(set(sources(default).values())) > 1 and "stack_frames" not in compiled.as_text()
 """,
+    "meets a limit, or needs no more, whether or not this JAX keeps donation": """
+def update(w, x, log, same):
+    log = jax.lax.fori_loop(0, 3, lambda n, log: log.at[n].set(x[n, 0]), log)
+    return step(w, x), log, same
+
+def donating_step(size):
+    given = [*map(jnp.array, (*arguments, np.zeros(size, "f"), np.ones(3, "f")))]
+    compiled = jax.jit(update, donate_argnums=(0, 2, 3)).lower(*given).compile()
+    return allocated_bytes(compiled), [np.asarray(r).tobytes() for r in compiled(*given)]
+
+for size in 40_000, 4_000_000:  # the loss of the second is more than recomputing saves
+    total, results = donating_step(size)
+    limit = total - before // 4
+    for options in {"memory_limit": limit}, {}:
+        with hlo_opt.jax.install(**options) as hook, warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            jax.clear_caches()
+            ours, our_results = donating_step(size)
+        (record,) = [each for each in hook.compiles if each.module == "jit_update"]
+        assert our_results == results and ours <= total and abs(record.peak_bytes - ours) < 256
+        if options:
+            can_fit = size == 40_000 or jax.__version_info__ >= (0, 11)
+            assert record.fits == (ours <= limit) == can_fit
+            assert can_fit != any("ignores donation" in str(each.message) for each in caught)
+    jax.clear_caches()
+""",
     "leaves alone what fits": """
 with hlo_opt.jax.install(memory_limit="auto") as hook:
     assert allocated_bytes(compiled_step()) == before

@@ -16,7 +16,7 @@ REAL = [path for path in corpus_files() if path.parent.name not in ("xla-tests",
 
 
 @needs_jax
-def test_results_inside_real_compiles_equal_the_untouched_ones():
+def test_results_inside_real_compiles_equal_the_untouched_ones(jaxlibs):
     script = Path(__file__).with_name("generated_programs.py")
     run = subprocess.run(
         [sys.executable, script, "0", "13"], capture_output=True, text=True, timeout=400
@@ -24,7 +24,9 @@ def test_results_inside_real_compiles_equal_the_untouched_ones():
     assert run.returncode == 0, run.stderr
     changed = json.loads(run.stdout)
     # XLA leaves no dead code. Everything else must have had something to do.
-    assert [name for name, count in changed.items() if not count and name[-4:] != " dce"] == []
+    # Before 0.11.1 it also merges across barriers, and so leaves no duplicates.
+    idle = (" dce", " cse") if jaxlibs[0].version < (0, 11, 1) else " dce"
+    assert [name for name, count in changed.items() if not count and not name.endswith(idle)] == []
 
 
 @pytest.mark.parametrize("path", REAL, ids=corpus_id)
