@@ -45,7 +45,7 @@ def _compiled(compiled: Any, jax: Any) -> Module:
     # Only the proto has the large constants, and only the text says how many devices there are.
     module = stablehlo.read_jaxlibs_proto(name, theirs.as_serialized_hlo_module_proto())
     module.attributes = reader.read_header(Source(name, theirs.to_string()))
-    module.stage = COMPILED
+    module.stage, module.jax_version = COMPILED, jax.__version_info__
     if hasattr(executable, "client"):
         owners = [executable.client]
     else:  # it was compiled for devices that are not there

@@ -4,7 +4,10 @@ from hlo_opt.ir.graph import Computation, Instruction
 from hlo_opt.ir.module import Module, callees_first
 from hlo_opt.ir.schedule import HloSchedule, running_order
 
-_SHARED = "attributes", "stage", "platform", "stack_tables", "source", "given_arguments", "hint"
+_SHARED = (
+    *("attributes", "stage", "platform", "jax_version"),
+    *("stack_tables", "source", "given_arguments", "hint"),
+)
 
 
 def copy_module(

@@ -26,6 +26,7 @@ class Module:
         self.schedule: HloSchedule | None = None
         self.stage = LOWERED
         self.platform: str | None = None  # cpu, gpu or tpu
+        self.jax_version: tuple[int, ...] | None = None  # of its compiler. No dump says it
         self.stack_tables: StackTables | None = None
         self.source: Source | None = None
         # Gives the arrays that came with it for its first parameters, as a snapshot's do.
@@ -51,6 +52,9 @@ class Module:
     @property
     def is_compiled(self) -> bool:
         return self.stage == COMPILED
+
+    def is_from_jax_before(self, *version: int) -> bool:
+        return self.jax_version is not None and self.jax_version < version
 
     def infer_stage(self, is_placed: bool = False) -> None:
         """Whoever makes a module calls this once it is whole. Passes change neither."""

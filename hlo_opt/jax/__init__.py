@@ -17,7 +17,6 @@ from hlo_opt.api.guards import collector_paused, require_count, size_of
 from hlo_opt.api.modules import passes_of
 from hlo_opt.cost.hardware import device_of_kind
 from hlo_opt.diagnostics import HloError, HloWarning, require_type
-from hlo_opt.jax import donation
 from hlo_opt.jax.transform import Compile, Settings, transform
 from hlo_opt.passes.framework.base import Pass
 from hlo_opt.passes.schedule import Schedule
@@ -130,15 +129,10 @@ def install(
     steps = [Schedule(effort=effort)] if only_reorders else passes_of(passes or [])
     if other := next((step for step in steps if not step.keeps_program), None):
         raise ValueError(f"the pass '{other.name}' makes another program, so no compile can run it")
-    keeps_donation = _jax("").__version_info__ >= donation.KEPT_SINCE
+    version = _jax("").__version_info__
     settings = {
         name: Settings(
-            _PLATFORMS[name],
-            steps,
-            _limit(memory_limit, name),
-            slowdown,
-            _rates(name),
-            keeps_donation,
+            _PLATFORMS[name], steps, _limit(memory_limit, name), slowdown, _rates(name), version
         )
         for name in _platform_names(platforms or ["cpu"] * only_reorders)
     }

@@ -8,8 +8,11 @@ from hlo_opt.ir.edit import Editor
 from hlo_opt.ir.module import Module
 from hlo_opt.passes.framework.base import Outcome, Pass
 
-KEPT_SINCE = 0, 11
 PROBLEM = "JAX before 0.11 ignores donation in a compile that a hook has changed"
+
+
+def would_be_lost(module: Module) -> bool:
+    return module.is_from_jax_before(0, 11) and bool(module.attributes["input_output_alias"])
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class Settings(NamedTuple):
     memory_limit: int | None
     slowdown: float | None
     device: Device | None
-    keeps_donation: bool = True
+    jax_version: tuple[int, ...] | None = None
 
     @property
     def saves_memory(self) -> bool:
@@ -89,6 +89,7 @@ def _transformed(data: bytes, settings: Settings) -> Transformed:
     module = from_proto(data, verify=False)
     module.source = None  # a warning has no file to name
     module.stage, module.platform = COMPILED, settings.platform
+    module.jax_version = settings.jax_version
     is_autotuners = settings.platform == "gpu" and not module.name.startswith(_JAX_NAMES)
     if module.schedule is None or is_autotuners:
         return Transformed(None, None)
@@ -139,8 +140,7 @@ def _changes(
     if module.schedule is None:
         raise HloError(f"a pass has removed the schedule of {module.name}, which XLA needs")
     with_donation, is_edited = analyses.peak.bytes, any(step.edits_graph for step, _ in changes)
-    would_lose = module.attributes["input_output_alias"] and not settings.keeps_donation
-    if loses_donation := would_lose and (bool(changes) or must_shrink()):
+    if loses_donation := donation.would_be_lost(module) and (bool(changes) or must_shrink()):
         run(donation.DropDonation())
     after = analyses.peak.bytes
     if must_shrink():

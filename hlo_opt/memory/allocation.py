@@ -8,6 +8,7 @@ ever live in it.
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -98,7 +99,7 @@ class BufferAssignment:
         tables = [values.shapes[b[0]].byte_size for b in tuples if elsewhere.isdisjoint(b)]
         self._tables = sorted(tables, reverse=True) * (module.platform != "tpu")
         self._is_alone = {buffer[0] for buffer in alone}
-        self._overwritable_values: dict[int, list[tuple[int, bool]]] = {}
+        self._overwritable_values: dict[int, list[tuple[int, int]]] = {}
 
     def assign(self, orders: Orders) -> Assignment:
         live = self._model.live_ranges(orders, self._uses)
@@ -142,14 +143,16 @@ class BufferAssignment:
         return [size * (value in temporaries) for value, size in enumerate(self.sizes)]
 
     def overwritable(self, new: int) -> list[int]:
-        return [old for old, is_direct in self._overwritable(new) if is_direct]
+        """In the block, where the operand itself must define the value."""
+        definers = self._model.values.definers
+        return [old for old, operand in self._overwritable(new) if definers[old] == operand]
 
     def _size(self, buffer: Sequence[int]) -> int:
         return max([self.sizes[value] for value in buffer])
 
     def _reuse_allocations(self, live: LiveRanges, overwritten: dict[int, int]) -> list[list[int]]:
         """From the largest temporary down, put each in an output's space. Returns the others."""
-        _, starts, ends = live
+        steps, starts, ends = live
         allocations = self._reusable[::-1]
         sizes = [*map(self._size, allocations)]
         occupancy = _Occupancy(len(allocations), live)
@@ -169,10 +172,11 @@ class BufferAssignment:
             found: dict[int, dict[int, int]] = {}
             for value in buffer:
                 for old, _ in self._overwritable(value):
-                    if ending.get(starts[value], {}).get(allocation_of.get(old, -1)) == old:
+                    dying = ending.get(starts[value], {}).get(allocation_of.get(old, -1))
+                    if dying == old and self._can_share(value, old, steps):
                         found.setdefault(allocation_of[old], {})[value] = old
                 for allocation, new in starting.get(ends[value], {}).items():
-                    if self._can_share(new, value):
+                    if self._can_share(new, value, steps):
                         found.setdefault(allocation, {})[new] = value
             return found
 
@@ -208,8 +212,8 @@ class BufferAssignment:
         # XLA's clock ticks once for each value that starts or ends, and it breaks ties by that.
         events: list[tuple[int, bool, int, int]] = []
         for new in values:
-            for old, is_direct in self._overwritable(new) if new in self._is_alone else ():
-                if is_direct and old in free and ends[old] == starts[new]:
+            for old in self.overwritable(new) if new in self._is_alone else ():
+                if old in free and ends[old] == starts[new]:
                     free.remove(old)
                     overwritten[new] = old
                     pairs.append((old, new))
@@ -241,11 +245,25 @@ class BufferAssignment:
                 held = top(frame.held[operand])
                 yield self._uses.same_as.get(held, held)
 
-    def _can_share(self, new: int, old: int) -> bool:
-        return any(value == old for value, _ in self._overwritable(new))
+    def _can_share(self, new: int, old: int, steps: list[int]) -> bool:
+        """In an output's space. An older XLA asks only about the last holder of `old`."""
+        operands = [operand for value, operand in self._overwritable(new) if value == old]
+        if operands and self._model.module.is_from_jax_before(0, 11, 1):
+            return max(self._holders[old], key=steps.__getitem__) in operands
+        return bool(operands)
 
-    def _overwritable(self, new: int) -> list[tuple[int, bool]]:
-        """The values that it may be written over, and whether an operand itself defines each."""
+    @cached_property
+    def _holders(self) -> dict[int, list[int]]:
+        """By value: the points whose results have it, such as tuples and bitcasts."""
+        found: dict[int, list[int]] = {}
+        for frame in self._model.values.frames:
+            for point, tree in enumerate(frame.held, frame.base):
+                for value in flatten(tree):
+                    found.setdefault(self._uses.same_as.get(value, value), []).append(point)
+        return found
+
+    def _overwritable(self, new: int) -> list[tuple[int, int]]:
+        """The values that it may be written over, each with the point of its operand."""
         if new not in self._overwritable_values:
             values = self._model.values
             frame, number = values.place(values.definers[new])
@@ -255,7 +273,7 @@ class BufferAssignment:
                 position = frame.graph.number[operand]
                 held = top(frame.held[position])
                 old = self._uses.same_as.get(held, held)
-                found.append((old, values.definers[old] == frame.base + position))
+                found.append((old, frame.base + position))
             self._overwritable_values[new] = found
         return self._overwritable_values[new]
 

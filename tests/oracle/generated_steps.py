@@ -86,7 +86,8 @@ def allocated(compiled):
 
 def assert_close(results, expected, what):
     for result, wanted in zip(results, expected, strict=True):
-        assert np.abs(result - wanted).max() <= 2e-3 * np.abs(wanted).max(), what
+        largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        np.testing.assert_allclose(result, wanted, rtol=0, atol=2e-3 * largest, err_msg=what)
 
 
 def lowered_results(step, arguments):

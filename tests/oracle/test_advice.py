@@ -70,6 +70,26 @@ def test_donating_saves_what_was_promised(compile_program):
     assert saved == pytest.approx(piece["saves_bytes"], rel=0.3)
 
 
+def test_a_checkpoint_is_advised_only_if_this_jax_keeps_it(jaxlib):
+    code = """
+import hlo_opt, jax
+def layer(x, w):
+    return x + jax.nn.gelu(x @ w) @ w.T
+def compiled(layer):
+    def loss(ws, x):
+        for w in ws:
+            x = layer(x, w)
+        return (x * x).sum()
+    ws, x = [jax.ShapeDtypeStruct((32, 128), "f")] * 8, jax.ShapeDtypeStruct((4096, 32), "f")
+    return jax.jit(jax.grad(loss)).lower(ws, x).compile({"xla_backend_optimization_level": 0})
+plain, wrapped = compiled(layer), compiled(jax.checkpoint(layer))
+sizes = [each.memory_analysis().temp_size_in_bytes for each in (plain, wrapped)]
+result = hlo_opt.advice(plain).to_dict()["advice"][0]["text"], sizes[1] < 0.9 * sizes[0]
+"""
+    text, saves = jaxlib.run(code)
+    assert ("wrap it in jax.checkpoint" if saves else "undoes a jax.checkpoint") in text
+
+
 SMALL_PROGRAM = """
 import jax, jax.numpy as jnp
 from jax import lax

@@ -56,7 +56,7 @@ def test_the_compilers_own_assignment_counts_until_a_pass_changes_the_module():
 
 
 PROGRAMS = """
-import jax, jax.numpy as jnp
+import hlo_opt, jax, jax.numpy as jnp
 from jax import lax
 
 def cache_filled_in_a_loop(cache, row):
@@ -81,22 +81,23 @@ result = []
 specs = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in ((512, 512), (512,))]
 for function in (
     cache_filled_in_a_loop, update_in_either_branch, one_zero_in_two_slots,
-    output_over_a_loops_state, *[output_over_a_temporary] * (jax.__version_info__ >= (0, 12)),
+    output_over_a_loops_state, output_over_a_temporary,
 ):
     for donated in (), (0,):
         lowered = jax.jit(function, donate_argnums=donated).lower(*specs)
         compiled = lowered.compile()
         m = compiled.memory_analysis()
         held = m.argument_size_in_bytes + m.output_size_in_bytes - m.alias_size_in_bytes
-        result.append((lowered.as_text("hlo"), compiled.as_text(), held + m.temp_size_in_bytes))
+        peak = hlo_opt.memory(compiled).peak_bytes
+        result.append((lowered.as_text("hlo"), peak, held + m.temp_size_in_bytes))
 """
 
 
 def test_updates_in_place_as_jax_compiles_them(jaxlib):
     programs = jaxlib.run(PROGRAMS)
-    assert len(programs) >= 8
-    for _, compiled, allocated in programs:
-        assert hlo_opt.memory(hlo_opt.parse(compiled)).peak_bytes == pytest.approx(allocated, 0.02)
+    assert len(programs) == 10
+    for _, peak, allocated in programs:
+        assert peak == pytest.approx(allocated, 0.02)
     # In the first six, we place only the copies that are needed, and a compiler may place more.
     for lowered, _, allocated in programs[:6]:
         assert hlo_opt.memory(hlo_opt.parse(lowered)).peak_bytes <= allocated * 1.02

@@ -56,7 +56,14 @@ class Calls(NamedTuple):
     runs: int  # as the source has it. One run may give several calls that share no array
 
 
+def undoes_checkpoints(module: Module) -> bool:
+    """Outside a scan, these compilers merge what is recomputed with its original."""
+    return module.platform == "cpu" and module.is_from_jax_before(0, 11, 1)
+
+
 def checkpoints(judge: Judge) -> list[Change]:
+    if undoes_checkpoints(judge.analyses.module):
+        return []
     planner = judge.search.planner
     forwards = [_Forward(region, judge.analyses.provenance) for region in planner.given]
     held: Counter[Part] = Counter()

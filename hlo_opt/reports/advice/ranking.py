@@ -7,7 +7,7 @@ from hlo_opt.analysis.frameworks import HOW_TO_RECOMPUTE, JAX
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.reports.advice import waste
 from hlo_opt.reports.advice.changes import Change, Effect, Judge, needed_bytes
-from hlo_opt.reports.advice.checkpoints import checkpoints
+from hlo_opt.reports.advice.checkpoints import checkpoints, undoes_checkpoints
 from hlo_opt.reports.advice.frontier import Floor, Point, floor, frontier, is_out_of_reach, point_of
 from hlo_opt.reports.advice.scans import scan_bodies
 from hlo_opt.units import format_bytes, parse_bytes
@@ -103,6 +103,8 @@ class Advice:
         why = f"No call was found to wrap in {HOW_TO_RECOMPUTE[judge.framework]}"
         if not judge.analyses.provenance.has_metadata:
             why = "The module has no metadata to name a line by"
+        elif undoes_checkpoints(judge.analyses.module):
+            why = "On a CPU, this release of JAX undoes a jax.checkpoint outside a scan"
         mostly = f", most by recomputing {', '.join(point.sources)}" if point.sources else ""
         limit = (self.needed - point.saves_bytes) * 101 // 100  # it will be rounded down
         text = f"{why}, but rematerialize saves this{mostly}: {self._how(limit)}."
