@@ -62,7 +62,8 @@ def operation_of(instruction: Instruction, analysis: CostAnalysis) -> Operation:
         if opcode != CONVOLUTION or _was_a_dot(instruction, analysis):
             opcodes.add(DOT)
     elif opcode in ("multiply", "reduce") and (product := _product_of_dot(instruction, analysis)):
-        opcodes, factors = {opcode, DOT}, tuple(map(_before_widening, product.operands))
+        opcodes = {opcode, DOT}
+        factors = tuple([_before_widening(factor, analysis) for factor in product.operands])
     is_matmul = not opcodes.isdisjoint(MATMULS)
     if is_matmul and _names_a_convolution(instruction, analysis):
         opcodes.add(CONVOLUTION)
@@ -97,23 +98,31 @@ def _product_of_dot(instruction: Instruction, analysis: CostAnalysis) -> Instruc
 
 def _summed(reduce: Instruction, analysis: CostAnalysis) -> Instruction:
     """A CPU adds up a long vector in several steps, each of which is a fusion of its own."""
-    source = reduce.operands[0]
-    while True:
-        sites = analysis.provenance.call_sites.get(source.parent, [])
-        if source.opcode in (*_ONLY_RESTATE, "reduce-window"):
-            source = source.operands[0]
-        elif source.opcode == "fusion":
-            source = source.callees[0].root
-        elif source.opcode == "parameter" and [site.opcode for site in sites] == ["fusion"]:
-            source = sites[0].operands[source.parent.parameters.index(source)]
-        else:
-            return source
+    source = _across_fusions(reduce.operands[0], analysis)
+    while source.opcode in (*_ONLY_RESTATE, "reduce-window"):
+        if source.opcode == "convert" and source.metadata and not _names_a_dot(source, analysis):
+            break  # the user's own, so the dot starts after it
+        source = _across_fusions(source.operands[0], analysis)
+    return source
 
 
-def _before_widening(factor: Instruction) -> Instruction:
+def _before_widening(factor: Instruction, analysis: CostAnalysis) -> Instruction:
     """Compilers multiply bf16 elements as f32. Their converts, unlike the user's, have no name."""
-    source = factor.operands[0] if factor.opcode == "convert" and not factor.metadata else factor
+    maker = _across_fusions(factor, analysis)
+    source = maker.operands[0] if maker.opcode == "convert" and not maker.metadata else factor
     return source if source.shape.element_type in _HALVES else factor
+
+
+def _across_fusions(instruction: Instruction, analysis: CostAnalysis) -> Instruction:
+    """What computes its value, in whichever fusion that is."""
+    while True:
+        sites = analysis.provenance.call_sites.get(instruction.parent, [])
+        if instruction.opcode == "fusion":
+            instruction = instruction.callees[0].root
+        elif instruction.opcode == "parameter" and [site.opcode for site in sites] == ["fusion"]:
+            instruction = sites[0].operands[instruction.attributes["number"]]
+        else:
+            return instruction
 
 
 def _names_a_dot(instruction: Instruction, analysis: CostAnalysis) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,11 +10,11 @@ from hlo_opt.analysis.legality import RECOMPUTED
 from hlo_opt.api.protos import from_proto
 from hlo_opt.cost.hardware import Device
 from hlo_opt.diagnostics import HloError, warn
+from hlo_opt.ir.module import Module
 from hlo_opt.ir.shapes import tuple_shape
 from hlo_opt.ir.stage import COMPILED
-from hlo_opt.jax import donation
 from hlo_opt.passes.framework.analyses import Analyses
-from hlo_opt.passes.framework.base import Bytes, Pass, Share
+from hlo_opt.passes.framework.base import Bytes, Outcome, Pass, Share
 from hlo_opt.passes.framework.pipeline import PassStatistics, run_passes
 from hlo_opt.passes.rematerialize import Rematerialize
 from hlo_opt.proto.messages import message_class, to_binary
@@ -21,12 +22,16 @@ from hlo_opt.proto.modules import module_proto
 from hlo_opt.proto.numbering import LOCAL_BITS
 from hlo_opt.proto.schedules import schedule_proto
 from hlo_opt.proto.shapes import write_shape
+from hlo_opt.rematerialization.donation import can_drop_donation, drop_donation, would_lose_donation
 from hlo_opt.rematerialization.versions import remove_barriers
 from hlo_opt.units import format_bytes
 
 # A GPU's autotuner compiles single kernels, under their own names.
 _JAX_NAMES = "jit", "pjit", "pmap"
 _MARGIN_BYTES = 64  # XLA may order the tables of tuples in another way, and so pad them by more
+_NO_DONATION = "JAX before 0.11 ignores donation in a compile that a hook has changed"
+
+Changes = list[tuple[Pass, PassStatistics]]
 
 
 class Compile(NamedTuple):
@@ -72,6 +77,9 @@ class Settings(NamedTuple):
     def limit(self) -> int | None:
         """For the memory model's figure."""
         return self.memory_limit and max(self.memory_limit - _MARGIN_BYTES, 0)
+
+    def must_shrink(self, peak: int) -> bool:
+        return self.saves_memory and peak > (self.limit or 0)
 
 
 class Transformed(NamedTuple):
@@ -120,46 +128,73 @@ def _transformed(data: bytes, settings: Settings) -> Transformed:
     return Transformed(to_binary(proto), record)
 
 
-def _changes(
-    analyses: Analyses, settings: Settings
-) -> tuple[list[tuple[Pass, PassStatistics]], int]:
+def _changes(analyses: Analyses, settings: Settings) -> tuple[Changes, int]:
     """Runs the passes. Returns those whose changes XLA is to get, and the peak that it then has."""
-    module, limit, before = analyses.module, settings.limit, analyses.peak.bytes
-    changes: list[tuple[Pass, PassStatistics]] = []
-
-    def run(*steps: Pass, check_shapes: bool = False) -> list[PassStatistics]:
-        rows = list(run_passes(analyses, steps, check_shapes))
-        changes.extend((step, row) for step, row in zip(steps, rows, strict=True) if row.changed)
-        return rows
-
-    def must_shrink() -> bool:
-        return settings.saves_memory and analyses.peak.bytes > (limit or 0)
-
+    module, before = analyses.module, analyses.peak.bytes
     # A wrong shape from a user's pass would fail XLA's verifier, and with it the compile.
-    run(*settings.passes, check_shapes=True)
+    changes = _run(analyses, settings.passes, check_shapes=True)
     if module.schedule is None:
         raise HloError(f"a pass has removed the schedule of {module.name}, which XLA needs")
-    with_donation, is_edited = analyses.peak.bytes, any(step.edits_graph for step, _ in changes)
-    if loses_donation := donation.would_be_lost(module) and (bool(changes) or must_shrink()):
-        run(donation.DropDonation())
-    after = analyses.peak.bytes
-    if must_shrink():
-        (row,) = run(_rematerialize(limit, settings.slowdown))
-        after = int(row.facts["peak_bytes"])
-    if loses_donation:
-        if (limit is not None and after > limit) or (is_edited and after > with_donation):
-            warn(f"{donation.PROBLEM}, so {module.name} may need less with a later one")
-        if after >= before and not is_edited:
-            return [], before
-    return changes, after
+    if would_lose_donation(module) and (changes or settings.must_shrink(before)):
+        return _without_donation(analyses, settings, changes, before)
+    recomputed, after = _shrunk(analyses, settings)
+    return changes + recomputed, after
 
 
-def _rematerialize(limit: int | None, slowdown: float | None) -> Rematerialize:
-    return Rematerialize(
+def _without_donation(
+    analyses: Analyses, settings: Settings, changes: Changes, before: int
+) -> tuple[Changes, int]:
+    """A pass's edits must reach XLA. Any other change is made only if it outweighs the loss."""
+    name, with_donation = analyses.module.name, analyses.peak.bytes
+    is_edited = any(step.edits_graph for step, _ in changes)
+    changes = changes + _run(analyses, [_DropDonation()])
+    if not (is_edited or settings.must_shrink(before)):
+        return (changes, analyses.peak.bytes) if analyses.peak.bytes < before else ([], before)
+    # They describe a result that may yet be thrown away.
+    with warnings.catch_warnings(record=True) as shortfalls:
+        recomputed, after = _shrunk(analyses, settings)
+    if after >= before and not is_edited:
+        if settings.memory_limit is not None:
+            warn(
+                f"{name} does not fit {format_bytes(settings.memory_limit)}, and stays at"
+                f" {format_bytes(before)}. {_NO_DONATION}, which costs more than recomputing saves"
+            )
+        return [], before
+    for shortfall in shortfalls:
+        warn(f"{shortfall.message}. {_NO_DONATION}")
+    if after > with_donation and not shortfalls:
+        warn(f"{_NO_DONATION}, so {name} needs {format_bytes(after - with_donation)} more")
+    return changes + recomputed, after
+
+
+class _DropDonation(Pass):
+    """As a pass, it gets the storage check."""
+
+    name = "drop-donation"
+
+    def run(self, module: Module) -> Outcome:
+        if not can_drop_donation(module):
+            raise HloError(_NO_DONATION)
+        drop_donation(module)
+        return Outcome(True)
+
+
+def _shrunk(analyses: Analyses, settings: Settings) -> tuple[Changes, int]:
+    peak, limit, slowdown = analyses.peak.bytes, settings.limit, settings.slowdown
+    if not settings.must_shrink(peak):
+        return [], peak
+    step = Rematerialize(
         limit=None if limit is None else Bytes(limit),
         slowdown=None if slowdown is None else Share(slowdown),
         strict=False,
     )
+    changes = _run(analyses, [step])
+    return changes, int(changes[0][1].facts["peak_bytes"]) if changes else peak
+
+
+def _run(analyses: Analyses, passes: Sequence[Pass], check_shapes: bool = False) -> Changes:
+    rows = run_passes(analyses, passes, check_shapes)
+    return [(step, row) for step, row in zip(passes, rows, strict=True) if row.changed]
 
 
 def _keep_entry_layout(proto: Any) -> None:

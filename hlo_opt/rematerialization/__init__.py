@@ -11,5 +11,6 @@ Each file builds on those above it.
 - `versions.py`: a changed copy of the module, with its peak and its time.
 - `search.py`: tries plans, and lets the memory model judge the version that each gives.
 - `scans/`: chooses afresh what a forward loop stacks for a backward one.
+- `donation.py`: the module that an older JAX would run, which has no donated arguments.
 - `driver.py`: searches from each choice of stacks, and takes the best. Start here.
 """

@@ -255,6 +255,7 @@ def test_on_jaxs_own_programs_lowered_and_compiled():
         (lambda x: x[0] @ x[1], [F32_MATMUL]),
         (lambda x: x[:, :1] @ x[:1], [F32_MATMUL]),
         (lambda x: (x * x).sum(), []),
+        (lambda x: (x[0] * x[1]).astype("int32") @ jax.numpy.ones(128, "int32"), []),
         (lambda x: jax.numpy.sin(x.astype("float64")).astype("float32"), ["dtype=f64"]),
         (prints, [CALLBACK]),
         (lambda x: jax.pure_callback(abs, x, x), [CALLBACK]),

@@ -134,7 +134,7 @@ def loop_states(compiled):
 
 if __name__ == "__main__":
     warnings.simplefilter("error", hlo_opt.HloWarning)
-    warnings.filterwarnings("ignore", "(?s).*(does not fit|may need less)")
+    warnings.filterwarnings("ignore", "(?s).*does not fit")
     warnings.filterwarnings("ignore", "Some donated buffers")
     warnings.showwarning = lambda message, *_: failures.append(str(message))
     gc.freeze()  # or the collector would scan all of JAX again and again

@@ -90,6 +90,27 @@ result = hlo_opt.advice(plain).to_dict()["advice"][0]["text"], sizes[1] < 0.9 * 
     assert ("wrap it in jax.checkpoint" if saves else "undoes a jax.checkpoint") in text
 
 
+def test_the_hook_reaches_what_the_advice_shows_for_a_step_that_donates(jaxlib):
+    code = """
+import hlo_opt, hlo_opt.jax, jax
+def loss(ws, x):
+    for w in ws:
+        x = x + jax.nn.gelu(x @ w) @ w.T
+    return (x * x).sum()
+def step(ws, x):
+    return [w - g for w, g in zip(ws, jax.grad(loss)(ws, x))]
+def compiled():
+    ws, x = [jax.ShapeDtypeStruct((128, 512), "f")] * 6, jax.ShapeDtypeStruct((256, 128), "f")
+    lowered = jax.jit(step, donate_argnums=0).lower(ws, x)
+    return lowered.compile({"xla_backend_optimization_level": 0})
+_, *points = hlo_opt.advice(compiled()).to_dict()["frontier"]
+with hlo_opt.jax.install(memory_limit=points[-1]["peak_bytes"] * 101 // 100) as hook:
+    compiled()
+result = hook.compiles[-1].fits
+"""
+    assert jaxlib.run(code)
+
+
 SMALL_PROGRAM = """
 import jax, jax.numpy as jnp
 from jax import lax

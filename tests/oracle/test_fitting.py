@@ -80,7 +80,9 @@ for size in 40_000, 4_000_000:  # the loss of the second is more than recomputin
         if options:
             can_fit = size == 40_000 or jax.__version_info__ >= (0, 11)
             assert record.fits == (ours <= limit) == can_fit
-            assert can_fit != any("ignores donation" in str(each.message) for each in caught)
+            assert can_fit != any("and stays at" in str(each.message) for each in caught)
+    with hlo_opt.jax.install(passes="schedule", memory_limit=total + 256) as hook:
+        assert donating_step(size)[0] <= total and not any(each.clones for each in hook.compiles)
     jax.clear_caches()
 """,
     "leaves alone what fits": """

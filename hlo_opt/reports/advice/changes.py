@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from hlo_opt.ir.copying import copy_module
 from hlo_opt.ir.module import Module
 from hlo_opt.ir.shapes import Shape, tuple_shape
 from hlo_opt.passes.framework.analyses import Analyses
 from hlo_opt.passes.rematerialize import rematerializer
+from hlo_opt.rematerialization.donation import can_drop_donation, drop_donation, would_lose_donation
+from hlo_opt.rematerialization.driver import Rematerializer
 from hlo_opt.rematerialization.plan import Plan
 from hlo_opt.rematerialization.planner import Plans, Region
 from hlo_opt.reports.memory.origins import Origins
@@ -43,6 +46,15 @@ class Judge:
         self.analyses = Analyses(self.given.module, device=analyses.device)
         self.needed = needed_bytes(self.analyses)
         self.least_bytes = max(self.needed // _NEGLIGIBLE_PARTS, 1)  # that are worth a mention
+
+    @cached_property
+    def hook(self) -> Rematerializer:
+        """What the hook would search with."""
+        if not (would_lose_donation(self.given.module) and can_drop_donation(self.given.module)):
+            return self.rematerializer
+        module, _ = copy_module(self.given.module)
+        drop_donation(module)
+        return Rematerializer(module, self.given.tools)
 
     @cached_property
     def origins(self) -> Origins:
