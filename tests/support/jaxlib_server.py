@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 import resource
 import sys
 import traceback
@@ -21,7 +22,7 @@ def answer_requests(replies, hlo):
         replies.write(reply)
         replies.flush()
         # Reading and printing modules leaves no state behind, but JAX's back ends and hooks do.
-        if "import jax" in code:
+        if re.search(r"import .*\bjax", code):
             return USED_UP
     return 0
 
