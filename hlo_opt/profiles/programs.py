@@ -146,7 +146,10 @@ def _extend_to_marks(namesakes: list[Events], marks: list[float]) -> None:
     firsts = np.searchsorted(times, events[order, START])
     taken = np.maximum.accumulate(firsts - ranks) + ranks
     ends, marked = events[:, END], taken < len(times)
-    ends[order[marked]] = np.maximum(ends[order[marked]], times[taken[marked]])
+    # In separate steps, since mypy takes a minute over numpy's overloads in one nested expression.
+    extended, chosen = order[marked], taken[marked]
+    own_ends, mark_times = ends[extended], times[chosen]
+    ends[extended] = np.maximum(own_ends, mark_times)
     for rows in namesakes:
         rows[:, END], ends = np.split(ends, [len(rows)])
 

@@ -227,7 +227,8 @@ class Evictions:
         if size < self._least:
             return self._price * size * self._weight(start, stop)
         if (key := (size, start, stop)) not in self._holding:
-            over = np.minimum(np.maximum(self._usage[start:stop] + (size - self._target), 0), size)
+            excess = self._usage[start:stop] + (size - self._target)
+            over = np.minimum(np.maximum(excess, 0), size)
             self._holding[key] = float(self._weights[start:stop] @ over)
         return self._price * self._holding[key]
 
