@@ -239,7 +239,7 @@ class Provenance:
         return trails
 
     @cached_property
-    def call_sites(self) -> dict[Computation, list[Instruction]]:
+    def callers(self) -> dict[Computation, list[Instruction]]:
         found = defaultdict(list)
         for computation in callees_first([self._module.entry]):
             for site in computation.call_sites:
@@ -249,7 +249,7 @@ class Provenance:
 
     def _only_callers(self, computation: Computation) -> list[Instruction]:
         chain = []
-        while len(sites := self.call_sites.get(computation, [])) == 1:
+        while len(sites := self.callers.get(computation, [])) == 1:
             chain.append(sites[0])
             computation = sites[0].parent
         return chain[::-1]

@@ -116,11 +116,12 @@ def _before_widening(factor: Instruction, analysis: CostAnalysis) -> Instruction
 def _across_fusions(instruction: Instruction, analysis: CostAnalysis) -> Instruction:
     """What computes its value, in whichever fusion that is."""
     while True:
-        sites = analysis.provenance.call_sites.get(instruction.parent, [])
+        sites = analysis.provenance.callers.get(instruction.parent, [])
+        given = sites[0].operands if [site.opcode for site in sites] == ["fusion"] else ()
         if instruction.opcode == "fusion":
             instruction = instruction.callees[0].root
-        elif instruction.opcode == "parameter" and [site.opcode for site in sites] == ["fusion"]:
-            instruction = sites[0].operands[instruction.attributes["number"]]
+        elif instruction.opcode == "parameter" and instruction.attributes["number"] < len(given):
+            instruction = given[instruction.attributes["number"]]
         else:
             return instruction
 

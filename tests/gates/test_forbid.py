@@ -230,6 +230,9 @@ last_sum {
     )
     assert matches(text, F32_MATMUL) == 1
     assert matches(text.replace("dot_general", "reduce_sum"), F32_MATMUL) == 0
+    misfit = text.replace("fusion(b)", "fusion()")
+    run = hlo_opt_command("--no-verify", f"--forbid={F32_MATMUL}", stdin=misfit)
+    assert (run.returncode, run.stderr) == (0, "")
 
 
 def test_a_tpus_convolution_is_a_dot_unless_its_metadata_says_otherwise():
