@@ -39,19 +39,19 @@ class Judge:
     """Its module is the one that `rematerialize` would start from."""
 
     def __init__(self, analyses: Analyses) -> None:
-        self.rematerializer = rematerializer(analyses)
-        self.given = self.rematerializer.given
-        self.search = self.rematerializer.search(self.given)
+        self._as_given = rematerializer(analyses)
+        self.given = self._as_given.given
+        self.search = self._as_given.search(self.given)
         self.device, self.framework = analyses.device, analyses.provenance.framework
         self.analyses = Analyses(self.given.module, device=analyses.device)
         self.needed = needed_bytes(self.analyses)
         self.least_bytes = max(self.needed // _NEGLIGIBLE_PARTS, 1)  # that are worth a mention
 
     @cached_property
-    def hook(self) -> Rematerializer:
+    def rematerializer(self) -> Rematerializer:
         """What the hook would search with."""
         if not (would_lose_donation(self.given.module) and can_drop_donation(self.given.module)):
-            return self.rematerializer
+            return self._as_given
         module, _ = copy_module(self.given.module)
         drop_donation(module)
         return Rematerializer(module, self.given.tools)

@@ -33,7 +33,7 @@ class Floor(NamedTuple):
 
 def frontier(judge: Judge) -> list[Point]:
     """From the module as it is to the lowest. No later point is both lower and faster."""
-    found = [point_of(judge, version) for version in judge.hook.frontier()]
+    found = [point_of(judge, version) for version in judge.rematerializer.frontier()]
     points: list[Point] = []
     for point in sorted(found, key=lambda point: (-point.saves_bytes, point.extra_time)):
         is_faster = not points or point.extra_time < points[-1].extra_time
@@ -72,7 +72,7 @@ def floor(judge: Judge, lowest: int) -> Floor:
 
 def is_out_of_reach(judge: Judge, size: int) -> bool:
     """For `rematerialize`, which cannot split a kernel."""
-    rematerializer, footprint = judge.hook, judge.analyses.peak.footprint
+    rematerializer, footprint = judge.rematerializer, judge.analyses.peak.footprint
     step, _ = rematerializer.search(rematerializer.starts[-1]).planner.largest_step
     is_allocation = judge.given.module.is_compiled and footprint.assignment is not None
     return size <= footprint.fixed_bytes + step * is_allocation

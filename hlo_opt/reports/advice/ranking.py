@@ -93,7 +93,7 @@ class Advice:
             chosen.append(Piece(change, Effect(more, time, effect.next_peak)))
             total, left = effect, [other for other in left if other is not change]
         if total.saves_bytes < wanted and not is_out_of_reach(self._judge, fit):
-            point = point_of(self._judge, self._judge.hook.within(self._own_limit(fit)))
+            point = point_of(self._judge, self._judge.rematerializer.within(self._own_limit(fit)))
             if point.saves_bytes >= wanted:
                 return [self._hook(point, fit)]
         return _largest_first(chosen)
