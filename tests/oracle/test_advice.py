@@ -22,18 +22,16 @@ result = compiled.as_text(), allocated_bytes(compiled)
 STATE = "params", "first", "second"
 
 
-@pytest.fixture
-def recent(jaxlibs):
-    """Older compilers for the CPU merge what a checkpoint recomputes with its original."""
-    found = [jaxlib for jaxlib in jaxlibs if jaxlib.version >= (0, 11, 1)]
-    return found[0] if found else pytest.skip("it needs JAX 0.11.1")
+def require_checkpoints_outside_scans(jaxlib):
+    if jaxlib.version < (0, 11, 1):
+        pytest.skip("this compiler merges what a checkpoint recomputes with its original")
 
 
 @pytest.fixture
-def compile_program(recent, tmp_path):
+def compile_program(jaxlibs, tmp_path):
     for name in "compile_for.py", "dump_models.py", "training_steps.py":
         shutil.copy(REPOSITORY / "benchmarks" / name, tmp_path)
-    return lambda name, donated=STATE, wrap="default": recent.run(
+    return lambda name, donated=STATE, wrap="default": jaxlibs[0].run(
         COMPILE, folder=str(tmp_path), name=name, donated=donated, wrap=wrap
     )
 
@@ -54,7 +52,9 @@ def add_checkpoint(folder, piece):
 @pytest.mark.parametrize(
     "name", ["gpt_small", "gpt_scan_small", "resnet_small", "experts_small", "lstm"]
 )
-def test_a_checkpoint_saves_what_was_promised(name, compile_program, tmp_path):
+def test_a_checkpoint_saves_what_was_promised(name, compile_program, jaxlibs, tmp_path):
+    if name not in ("gpt_scan_small", "lstm"):
+        require_checkpoints_outside_scans(jaxlibs[0])
     text, before = compile_program(name)
     first = advice_for(text)[0]
     assert first["kind"] == "recompute" and "wrap it in jax.checkpoint" in first["text"]
@@ -165,8 +165,10 @@ CHANGES = {
 
 
 @pytest.mark.parametrize(("words", "model"), CHANGES.items(), ids=CHANGES)
-def test_the_promise_and_the_floor_hold_where_xla_compiles_other_steps(recent, words, model):
-    (text, before), (_, after) = recent.run(SMALL_PROGRAM.format(model))
+def test_the_promise_and_the_floor_hold_where_xla_compiles_other_steps(jaxlibs, words, model):
+    if "lax.scan" not in model:
+        require_checkpoints_outside_scans(jaxlibs[0])
+    (text, before), (_, after) = jaxlibs[0].run(SMALL_PROGRAM.format(model))
     document = hlo_opt.advice(hlo_opt.parse(text)).to_dict()
     first = document["advice"][0]
     assert words in first["text"]

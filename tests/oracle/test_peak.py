@@ -88,16 +88,19 @@ for function in (
         compiled = lowered.compile()
         m = compiled.memory_analysis()
         held = m.argument_size_in_bytes + m.output_size_in_bytes - m.alias_size_in_bytes
-        peak = hlo_opt.memory(compiled).peak_bytes
-        result.append((lowered.as_text("hlo"), peak, held + m.temp_size_in_bytes))
+        peaks = [hlo_opt.memory(compiled).peak_bytes]
+        # Text does not say which JAX made it.
+        if function is not output_over_a_temporary or jax.__version_info__ >= (0, 11, 1):
+            peaks.append(hlo_opt.memory(hlo_opt.parse(compiled.as_text())).peak_bytes)
+        result.append((lowered.as_text("hlo"), peaks, held + m.temp_size_in_bytes))
 """
 
 
 def test_updates_in_place_as_jax_compiles_them(jaxlib):
     programs = jaxlib.run(PROGRAMS)
     assert len(programs) == 10
-    for _, peak, allocated in programs:
-        assert peak == pytest.approx(allocated, 0.02)
+    for _, peaks, allocated in programs:
+        assert peaks == pytest.approx([allocated] * len(peaks), 0.02)
     # In the first six, we place only the copies that are needed, and a compiler may place more.
     for lowered, _, allocated in programs[:6]:
         assert hlo_opt.memory(hlo_opt.parse(lowered)).peak_bytes <= allocated * 1.02

@@ -58,4 +58,5 @@ def test_it_meets_a_limit_with_the_same_gradients(jaxlibs, program, mark):
     code = COMPARE.format(program=program)
     text, fits = jaxlibs[0].run(code, benchmarks=str(REPOSITORY / "benchmarks"))
     assert fits
-    assert mark in text or jaxlibs[0].version < (0, 12)  # which has no such kernels
+    if mark != "xla_cpu_small_call" or jaxlibs[0].version >= (0, 12):  # the first with such kernels
+        assert mark in text
